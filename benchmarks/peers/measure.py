@@ -34,11 +34,15 @@ class Case:
     program: Path
     variables: list
     reference: dict | None = None
+    chains: int = 4
 
 
 def score(path, reference):
-    """The smallest ESS, the largest R-hat, and the largest error of a mean in standard errors."""
-    sizes, r_hats, errors = [], [], [0.0]
+    """The smallest ESS, the largest R-hat, and the largest error of a mean in standard errors.
+
+    Without a reference, the means and their errors come too, to serve as one for other runs.
+    """
+    sizes, r_hats, errors, means = [], [], [0.0], {}
     for name, draws in np.load(path).items():
         draws = draws.reshape(*draws.shape[:2], -1)
         moving = draws[..., np.ptp(draws, axis=(0, 1)) > 0]
@@ -46,14 +50,17 @@ def score(path, reference):
             continue
         sizes += [np.min(diagnostics.ess(moving, method)) for method in ("bulk", "tail")]
         r_hats.append(np.max(diagnostics.rhat(moving)))
-        if reference and name in reference:
+        found = draws.mean((0, 1)), diagnostics.mcse(draws)
+        if reference is None:
+            means[name] = np.array(found).tolist()
+        elif name in reference:
             mean, error = reference[name]
-            gaps = abs(draws.mean((0, 1)) - mean) / np.hypot(diagnostics.mcse(draws), error)
-            errors.append(np.nanmax(gaps))
+            errors.append(np.nanmax(abs(found[0] - mean) / np.hypot(found[1], error)))
     return {
         "ess": float(np.nan_to_num(np.min(sizes))),
         "r_hat": float(np.nan_to_num(np.max(r_hats), nan=99)),
         "error": float(max(errors)),
+        "means": means,
     }
 
 
@@ -62,7 +69,7 @@ def measure(case, system, variant, draws, seeds, python, cap, lanes=None):
     with tempfile.TemporaryDirectory() as folder:
         task = {"system": system, "variant": variant, "draws": draws, "seeds": list(seeds)}
         task |= {"name": case.name, "variables": case.variables, "began": time.time()}
-        task |= {"data": str(case.data), "program": str(case.program)}
+        task |= {"data": str(case.data), "program": str(case.program), "chains": case.chains}
         (path := Path(folder, "task.json")).write_text(json.dumps(task))
         settings = os.environ | ONE_THREAD | ({"MIXWELL_LANES": str(lanes)} if lanes else {})
         settings["BENCHMARK_SCRATCH"] = SCRATCH.name

@@ -10,8 +10,6 @@ import numpy as np
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-CHAINS = 4
-
 
 def load(path):
     """A data file's numbers as Python's, and its lists as arrays."""
@@ -19,13 +17,15 @@ def load(path):
     return {key: np.asarray(v) if np.ndim(v) else np.asarray(v).item() for key, v in fields.items()}
 
 
-def with_mixwell(model, data, draws, variant):
+def with_mixwell(model, data, variant, draws, chains):
     import mixwell as mw
 
     sampler = mw.NUTS() if variant == "nuts" else None
 
     def run(seed):
-        fit = mw.sample(model, data, sampler=sampler, draws=draws, seed=seed, threads=1)
+        fit = mw.sample(
+            model, data, sampler=sampler, draws=draws, chains=chains, seed=seed, threads=1
+        )
         gradients = int(np.sum(fit.record.sampler_settings["state"]["gradients"]))
         return fit, fit.seconds["warmup"] + fit.seconds["sampling"], gradients
 
@@ -34,24 +34,24 @@ def with_mixwell(model, data, draws, variant):
 
 def prepare(task):
     system, variant, name, draws = (task[key] for key in ("system", "variant", "name", "draws"))
-    data = load(task["data"])
+    data, chains = load(task["data"]), task["chains"]
     if system == "mixwell" and variant != "stan":
         import models
 
-        return with_mixwell(getattr(models, name), data, draws, variant)
+        return with_mixwell(getattr(models, name), data, variant, draws, chains)
     if system == "mixwell":
-        return with_mixwell(task["program"], data, draws, variant)
+        return with_mixwell(task["program"], data, variant, draws, chains)
     if system in ("stanli", "cmdstan"):
         from peers import in_stan
 
-        return getattr(in_stan, f"with_{system}")(task["program"], data, variant, draws, CHAINS)
+        return getattr(in_stan, f"with_{system}")(task["program"], data, variant, draws, chains)
     if system == "jags":
         from peers import in_jags
 
         program = Path(__file__).parent / "bugs" / f"{name}.bug"
-        return in_jags.prepare(program, data, variant, draws, CHAINS, task["variables"])
+        return in_jags.prepare(program, data, variant, draws, chains, task["variables"])
     module = __import__(f"peers.in_{system}", fromlist=["prepare"])
-    return module.prepare(name, data, variant, draws, CHAINS)
+    return module.prepare(name, data, variant, draws, chains)
 
 
 def peak_megabytes():
