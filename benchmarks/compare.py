@@ -11,6 +11,7 @@ import argparse
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import models
@@ -37,20 +38,29 @@ PEERS = [
     ("jags", "plain"),
     ("jags", "glm"),
 ]
-LARGE_PEERS = [("stanli", "diag, fast_math"), ("nutpie", "diag"), ("numpyro", "diag")]
+# A dense metric is hopeless on some posteriors, so the diagonal one sets the others' allowance.
+HELD_OUT_PEERS = [STANLI[1], STANLI[0], *STANLI[2:]]
+# On the large models, stanli's gradients cost twice NumPyro's, for the same algorithm.
+LARGE_PEERS = [("nutpie", "diag"), ("numpyro", "diag")]
 
 # The posteriors that samplers were tuned on, which the held-out draw leaves out.
 TUNED_ON = Path(__file__).with_name("tuned_on.txt")
 HELD_OUT = 20
 
 
+def by_variable(labels, means, errors):
+    """Each variable's means and their errors, in C order, from those of elements such as `a[2,1]`."""
+    rows = {}
+    for label, *pair in zip(labels, means, errors):
+        name, _, subscripts = label.rstrip("]").partition("[")
+        rows.setdefault(name, []).append(([int(k) for k in subscripts.split(",") if k], pair))
+    return {name: np.transpose([pair for _, pair in sorted(found)]) for name, found in rows.items()}
+
+
 def the_ten(folder):
     for name in models.MODELS:
         table = json.loads((folder / f"{name}.reference.json").read_text())
-        reference = {}
-        for label, mean, error in zip(table["names"], table["mean"], table["mcse_mean"]):
-            reference.setdefault(label.partition("[")[0], []).append((mean, error))
-        reference = {variable: np.transpose(pairs) for variable, pairs in reference.items()}
+        reference = by_variable(table["names"], table["mean"], table["mcse_mean"])
         data, program = folder / f"{name}.json", PROGRAMS / f"{name}.stan"
         yield Case(name, data, program, list(reference), reference)
 
@@ -66,23 +76,31 @@ def held_out(root, scratch, seed):
         used.add(posterior.model)
         (data := scratch / f"{posterior.name}.data.json").write_text(json.dumps(posterior.data()))
         variables = list(mw.compile(posterior.program, data).names)
-        yield Case(posterior.name, data, posterior.program, variables)
+        reference = None
+        if draws := posterior.reference_draws():
+            means, errors = zip(*((d.mean(), mw.diagnostics.mcse(d)) for d in draws.values()))
+            reference = by_variable(draws, means, errors)
+        yield Case(posterior.name, data, posterior.program, variables, reference)
 
 
 def large(scratch):
     for name, (simulate, variables) in models.LARGE.items():
         np.savez(data := scratch / f"{name}.npz", **simulate())
-        yield Case(name, data, PROGRAMS / f"{name}.stan", variables)
+        yield Case(name, data, PROGRAMS / f"{name}.stan", variables, chains=1)
 
 
-def compare(case, peers, ours, options, cap):
+def compare(case, peers, ours, options, patience):
     path = options.results / f"{case.name}.json"
     result = json.loads(path.read_text()) if path.exists() else None
-    result = result or best_peer(case, peers, options.peers, cap)
+    result = result or best_peer(case, peers, options.peers, options.cap, patience)
     path.write_text(json.dumps(result))
     if not speed(result["runs"]):
-        print(f"{case.name}: no peer's chains agreed within {cap} s")
+        cause = "chains agreed" if result["runs"] else f"run finished within {patience:g} s"
+        print(f"{case.name}: left out, since no peer's {cause}")
         return None
+    if case.reference is None:
+        agreed = min(result["runs"], key=lambda run: run["r_hat"])
+        case = replace(case, reference=agreed["means"])
     for label, (variant, lanes) in {} if options.only_peers else ours.items():
         result[label] = runs = measure(
             case, "mixwell", variant, result["draws"], SEEDS, None, 300, lanes
@@ -90,7 +108,7 @@ def compare(case, peers, ours, options, cap):
         ratio = speed(runs, everything=True) / speed(result["runs"])
         worst = max((run["error"] for run in runs), default=np.nan)
         print(f"{case.name} ({label}): {ratio:.1f} times {result['peer']}, worst error {worst:.1f}")
-    if "python" in ours and not options.only_peers:
+    if "avx2" in ours and not options.only_peers:
         result["whole"] = measure(case, "mixwell", "python", 1000, SEEDS[:1], None, 300)
     path.write_text(json.dumps(result))
     return result
@@ -106,14 +124,16 @@ def main():
     parser.add_argument("--only", default="", help="a pattern that the posteriors' names must have")
     parser.add_argument("--only-peers", action="store_true")
     parser.add_argument("--seed", type=int, default=2027, help="of the held-out draw")
-    parser.add_argument("--cap", type=float, default=60, help="seconds for one run of a peer")
+    parser.add_argument("--cap", type=float, default=25, help="seconds for one run of a peer")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
     python, stan = {"python": ("python", None)}, {"stan": ("stan", None)}
+    drawn = held_out(options.posteriordb, options.results, options.seed)
+    # Each set's cases, peers and versions for mixwell, and how many caps the first peer gets.
     sets = {
         "ten": (the_ten(options.data), PEERS, python | stan | {"avx2": ("python", 4)}, 1),
-        "held-out": (held_out(options.posteriordb, options.results, options.seed), STANLI, stan, 1),
-        "large": (large(options.results), LARGE_PEERS, python, 30),
+        "held-out": (drawn, HELD_OUT_PEERS, stan, 12),
+        "large": (large(options.results), LARGE_PEERS, python | stan, 40),
     }
     for name in options.sets:
         cases, peers, ours, patience = sets[name]

@@ -1,5 +1,6 @@
 """The benchmark posteriors in NumPyro, with a whole chain of NUTS compiled as one function."""
 
+import os
 import time
 
 import jax
@@ -114,6 +115,9 @@ def many_effects(J, group, x, y, **_):
 def prepare(name, data, variant, draws, chains):
     """Compiles, and returns a function from a seed to draws, seconds and leapfrog steps."""
     model, warmup = globals()[name], 1000
+    if data.get("N", 0) >= 100_000:
+        # On one core, JAX 0.12's fused kernels for long arrays use more memory at every step.
+        os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
     made = initialize_model(jax.random.key(0), model, model_kwargs=data)
     begin, advance = hmc(made.potential_fn, algo="NUTS")
 

@@ -42,14 +42,15 @@ def score(path, reference):
 
     Without a reference, the means and their errors come too, to serve as one for other runs.
     """
-    sizes, r_hats, errors, means = [], [], [0.0], {}
+    sizes, r_hats, errors, means = [], [1.0], [0.0], {}
     for name, draws in np.load(path).items():
         draws = draws.reshape(*draws.shape[:2], -1)
         moving = draws[..., np.ptp(draws, axis=(0, 1)) > 0]
         if not moving.size:
             continue
         sizes += [np.min(diagnostics.ess(moving, method)) for method in ("bulk", "tail")]
-        r_hats.append(np.max(diagnostics.rhat(moving)))
+        if len(draws) > 1:
+            r_hats.append(np.max(diagnostics.rhat(moving)))
         found = draws.mean((0, 1)), diagnostics.mcse(draws)
         if reference is None:
             means[name] = np.array(found).tolist()
@@ -80,14 +81,14 @@ def measure(case, system, variant, draws, seeds, python, cap, lanes=None):
                 command, env=settings, stdout=log, stderr=log, start_new_session=True
             )
             try:
-                process.wait(cap * len(seeds) + COMPILING.get(system, 0))
+                if process.wait(cap * len(seeds) + COMPILING.get(system, 0)):
+                    log.seek(0)
+                    ending = f"status {process.returncode}: {log.read()[-600:]}"
+                    print(f"{case.name} failed in {system} ({variant}) with {ending}")
             except subprocess.TimeoutExpired:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-            if process.returncode not in (0, -signal.SIGKILL):
-                log.seek(0)
-                print(f"{case.name} failed in {system} ({variant}):", log.read()[-600:])
         return [
             json.loads(result.read_text()) | score(result.with_suffix(".npz"), case.reference)
             for result in sorted(Path(folder).glob("seed*.json"))
@@ -102,19 +103,31 @@ def speed(runs, everything=False):
     return statistics.median(speeds) if speeds else 0.0
 
 
-def _too_slow(trials):
-    """The seconds after which a peer could not be best, even with two effective draws a draw."""
-    best = max(map(speed, trials.values()), default=0)
-    return 3 + 8000 / best if best else float("inf")
+def _allowance(trials, cap, patience):
+    """The seconds that the next peer gets: `patience` until one has finished.
+
+    After that it gets `cap`, or half as long again as the first took if that is more. It is
+    stopped sooner once it could not be best, even with two effective draws a draw.
+    """
+    finished = [run["seconds"] for runs in trials.values() for run in runs]
+    if not finished:
+        return cap if trials else patience
+    best = max(map(speed, trials.values()))
+    return min(max(cap, 1.5 * finished[0]), 3 + 8000 / best if best else float("inf"))
 
 
-def best_peer(case, peers, python, cap):
-    """Try each peer once, then the quickest few on every seed, at a length that can be timed."""
+def best_peer(case, peers, python, cap, patience):
+    """Try each peer once, then the quickest few on every seed, at a length that can be timed.
+
+    A peer that needed more than `cap` seconds keeps the figure of its one seed.
+    """
     trials = {}
     for system, variant in peers:
-        runs = measure(case, system, variant, 1000, SEEDS[:1], python, min(cap, _too_slow(trials)))
-        trials[system, variant] = runs
-        print(f"  {case.name}: {system} ({variant}) {speed(runs):,.0f}" + " (no run)" * (not runs))
+        seconds = _allowance(trials, cap, patience)
+        trials[system, variant] = runs = measure(
+            case, system, variant, 1000, SEEDS[:1], python, seconds
+        )
+        print(f"  {case.name}: {system} ({variant}) {speed(runs):,.3g}" + " (no run)" * (not runs))
     ranked = sorted((peer for peer in trials if trials[peer]), key=lambda p: -speed(trials[p]))
     if not ranked:
         return {"draws": 1000, "trials": {}, "peer": None, "runs": []}
@@ -124,8 +137,9 @@ def best_peer(case, peers, python, cap):
     unlucky = [p for p in ranked if not speed(trials[p]) and trials[p][0]["seconds"] < 2 * seconds]
     finals = {}
     for peer in dict.fromkeys(ranked[:FINALISTS] + unlucky[:1]):
-        done = trials[peer] if draws == 1000 else []
-        finals[peer] = done + measure(case, *peer, draws, SEEDS[len(done) :], python, cap)
+        finals[peer] = done = trials[peer] if draws == 1000 else []
+        if trials[peer][0]["seconds"] < cap:
+            finals[peer] = done + measure(case, *peer, draws, SEEDS[len(done) :], python, 2 * cap)
     best = max(finals, key=lambda peer: speed(finals[peer]))
     named = {f"{system} ({variant})": runs for (system, variant), runs in trials.items()}
     return {"draws": draws, "trials": named, "peer": "{} ({})".format(*best), "runs": finals[best]}
