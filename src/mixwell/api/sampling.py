@@ -63,7 +63,8 @@ def sample(
             all chains, a list with one for each, or a function of no arguments that is called for
             each. Other unknowns start at dispersed points.
         keep: The names to keep. The default is every unknown and tracked quantity.
-        threads: How many chains may run at once. The default is the number of cores.
+        threads: How many may run at once, by default one for each core. Each takes a chain, and
+            any left over share the chains' loops over large data.
         executor: A `concurrent.futures` executor or a Dask client to run the chains on.
         store: A new folder to stream draws and checkpoints to. See `mw.resume`.
         progress: Whether to show progress. The default does so in a terminal or a notebook.

@@ -64,7 +64,7 @@ Order = Annotated[
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", callback=_decimal_mark, help="A table's decimal mark.")
 ]
-Threads = Annotated[int | None, _count("Chains at once. [default: the number of cores]")]
+Threads = Annotated[int | None, _count("Threads at once. [default: the number of cores]")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the chains on this Dask scheduler.")
 ]

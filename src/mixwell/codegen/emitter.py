@@ -11,6 +11,7 @@ from mixwell.codegen.cost import cost, passes
 from mixwell.codegen.instructions import INSTRUCTIONS, call_by_lane, scale_on_avx512
 from mixwell.codegen.lanes import Lanes, VectorFor
 from mixwell.codegen.machine import Machine
+from mixwell.codegen.sharing import Shared
 from mixwell.codegen.storage import Context, Storage
 from mixwell.codegen.writer import Slot, Value, Writer, literal
 from mixwell.ir import BOOL, FLOAT, INT, PRIMITIVES, RESULT, Buffer, Expr, Fault, Index, walk
@@ -101,6 +102,8 @@ class Emitter:
                     self._check(statement, self._value(~statement.condition))
                 case Call():
                     self._call(statement)
+                case Shared():
+                    self._shared(statement)
             self._known.forget(statement.writes)
             if isinstance(statement, Store) and not statement.accumulate:
                 self._remember(statement)
@@ -246,6 +249,15 @@ class Emitter:
             out.leave(literal(-math.inf, FLOAT))
 
         out.branch(out.any(failed), fail, rare=True)
+
+    def _shared(self, shared: Shared) -> None:
+        from mixwell.codegen.crew import run_address
+
+        out = self.out
+        run, job = out.slot(Slot("function", run_address)), out.slot(Slot("job", shared))
+        failed = Value(out.call("i64", run, "ptr %a", "ptr %b", f"ptr {job}"), INT)
+        failing = out.binary("icmp ne", failed, literal(0, INT), BOOL)
+        out.branch(failing, lambda: out.leave(literal(-math.inf, FLOAT)), rare=True)
 
     def _call(self, call: Call) -> None:
         out = self.out

@@ -121,7 +121,7 @@ def is_parallel(loop: For) -> bool:
         if not loads[buffer] and all(store.accumulate for store in written):
             continue
         subscripts = [load.args for load in loads[buffer]] + [store.at for store in written]
-        if any(_separates(parts, loop, lanes, inner) for parts in zip(*subscripts)):
+        if any(separates(parts, loop, lanes, inner) for parts in zip(*subscripts)):
             continue
         # A lone scatter is made a lane at a time, in the loop's own order.
         alone = len(subscripts) == 1 and written[0] in loop.body and not loop.backwards
@@ -130,7 +130,7 @@ def is_parallel(loop: For) -> bool:
     return True
 
 
-def _separates(subscripts: Sequence[Expr], loop: For, lanes: Lanes, inner: set[Index]) -> bool:
+def separates(subscripts: Sequence[Expr], loop: For, lanes: Lanes, inner: set[Index]) -> bool:
     """Whether these subscripts of one axis keep each pass to elements of its own."""
     step = affine(subscripts[0])[0].get(loop.index, 0)
     steady: set[Expr] = set()

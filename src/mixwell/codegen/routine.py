@@ -15,12 +15,13 @@ from mixwell import ir
 from mixwell.codegen import machine
 from mixwell.codegen.cost import cost
 from mixwell.codegen.emitter import Emitter
+from mixwell.codegen.sharing import Shared, share
 from mixwell.codegen.vectorise import vectorise
 from mixwell.codegen.writer import Slot
 from mixwell.errors import ModelError
 from mixwell.ir import Body, Buffer, Statement
 from mixwell.ir.passes import lower
-from mixwell.ir.statements import Check, Declare
+from mixwell.ir.statements import Check, Declare, writes_of
 from mixwell.native.routine import STOP, Bound, Memory, Routine
 
 _IN_REGISTERS = 8  # The gradient of an input this small is added up locally, and written once.
@@ -46,13 +47,15 @@ def aligned_zeros(count: int) -> NDArray[np.float64]:
 class BoundCode(Bound):
     """Generated code with its frame, which also records why a check last failed."""
 
-    def __init__(self, address: int, frame: int, owners: Any, checks: list[Check], record: Any):
-        super().__init__(address, frame, owners)
-        self._checks, self._record = checks, record
+    def __init__(self, address: int, words: NDArray[np.int64], frame: _Frame) -> None:
+        super().__init__(address, words.ctypes.data, words)
+        self._frame = frame
 
     def fault(self) -> ModelError | None:
         """The check that failed most recently, if one has since this was last asked."""
-        return _take_fault(self._checks, self._record)
+        frame = self._frame
+        faults = [_take_fault(frame.checks, frame.record), *(b.fault() for b in frame.blocks)]
+        return next(filter(None, faults), None)
 
 
 def _take_fault(checks: list[Check], record: NDArray[np.float64]) -> ModelError | None:
@@ -98,6 +101,7 @@ class Generated(Routine):
             for buffer, offset in placed.items()
         }
         self._machine = machine.machine()
+        self._is_of_chain = state is not None
 
     @cached_property
     def statements(self) -> Body:
@@ -125,38 +129,64 @@ class Generated(Routine):
         return 1.0 + cost(self.statements)
 
     @cached_property
-    def _emitted(self) -> tuple[str, list[Slot], list[Check]]:
-        emitter = Emitter(self.statements, self._arguments, self._machine)
-        return emitter.out.text(), list(emitter.out.slots), emitter.checks
+    def _emitted(self) -> tuple[_Function, frozenset[Buffer]]:
+        """The function, and the buffers that it has in common with the blocks of its loops."""
+        body, common = self.statements, frozenset[Buffer]()
+        # Only a chain's densities are called often enough to repay the extra compiling.
+        if self._is_of_chain and ir.RESULT in writes_of(body):
+            body, common = share(body, self._machine.lanes)
+        return _Function(body, self._arguments, self._machine), common
 
     @property
     def text(self) -> str:
         """The LLVM assembly."""
-        return self._emitted[0]
+        return self._emitted[0].text
 
     def bind(
         self, memory: Memory, arrays: Mapping[Buffer, NDArray[Any]] | None = None
     ) -> BoundCode:
         """`arrays` has contiguous storage, of the buffer's type, for any further root buffers."""
         with machine.lock:
-            text, slots, checks = self._emitted
-            code = machine.assemble(text, self._machine)
-            frame = _Frame(memory, checks, arrays or {})
-            words = np.array([*map(frame.word, slots), 0], np.int64)
-        owners = (code, words, frame, self)
-        return BoundCode(code.address, words.ctypes.data, owners, checks, frame.record)
+            function, common = self._emitted
+            homes = {buffer: aligned_zeros(buffer.size) for buffer in common}
+            return function.bind(memory, {**homes, **(arrays or {})})
+
+
+class _Function:
+    """The text of some statements, and what its frame must hold."""
+
+    def __init__(
+        self, body: Body, arguments: Mapping[Buffer, tuple[str, int]], target: machine.Machine
+    ) -> None:
+        emitter = Emitter(body, arguments, target)
+        self.text, self.slots, self.checks = (
+            emitter.out.text(),
+            [*emitter.out.slots],
+            emitter.checks,
+        )
+        self.target = target
+        shared = (slot.content for slot in self.slots if isinstance(slot.content, Shared))
+        self.pieces = {loop: _Function(loop.piece, arguments, target) for loop in shared}
+
+    def bind(self, memory: Memory, arrays: Mapping[Buffer, NDArray[Any]]) -> BoundCode:
+        code = machine.assemble(self.text, self.target)
+        frame = _Frame(memory, self, arrays)
+        frame.kept.append(code)
+        return BoundCode(code.address, np.array([*map(frame.word, self.slots), 0], np.int64), frame)
 
 
 class _Frame:
     """Fills the slots of one frame, and keeps alive what they point to."""
 
     def __init__(
-        self, memory: Memory, checks: list[Check], arrays: Mapping[Buffer, NDArray[Any]]
+        self, memory: Memory, function: _Function, arrays: Mapping[Buffer, NDArray[Any]]
     ) -> None:
-        self.memory, self.checks, self.arrays = memory, checks, arrays
-        self.record = np.zeros(1 + max((len(check.values) for check in checks), default=0))
+        self.memory, self.function, self.arrays = memory, function, arrays
+        self.checks = function.checks
+        self.record = np.zeros(1 + max((len(check.values) for check in self.checks), default=0))
         self.kept: list[Any] = []
         self.callees: dict[Routine, Bound] = {}
+        self.blocks: list[BoundCode] = []
 
     def word(self, slot: Slot) -> int:
         content: Any = slot.content
@@ -177,6 +207,8 @@ class _Frame:
                 return self._address(self.record)
             case "alarm":
                 return self._alarm()
+            case "job":
+                return self._address(self._job(content))
         if content not in self.callees:
             self.callees[content] = content.bind(self.memory)
         return (
@@ -194,6 +226,14 @@ class _Frame:
             return self.arrays[buffer]
         assert not buffer.roots, f"the routine was not told where {buffer} lives"
         return contents(buffer)
+
+    def _job(self, loop: Shared) -> NDArray[np.int64]:
+        from mixwell.codegen.crew import job
+
+        piece, numbers = self.function.pieces[loop], np.arange(loop.count, dtype=np.int64)[:, None]
+        blocks = [piece.bind(self.memory, {**self.arrays, loop.block: k}) for k in numbers]
+        self.blocks += blocks
+        return job(blocks, self.memory)
 
     def _alarm(self) -> int:
         memory, checks, record = self.memory, self.checks, self.record

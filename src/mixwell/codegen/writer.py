@@ -60,12 +60,13 @@ class Slot:
     Attributes:
         kind: `integer` and `real` hold `content` itself. The others hold an address: of a part of
             the chain's `memory`, of a `data` buffer, of `scratch` space, of a compiled `function`,
-            of another `routine` or its `frame`, of the `fault` record, or of the `alarm`.
+            of another `routine` or its `frame`, of the `fault` record, of the `alarm`, or of the
+            `job` of a shared loop.
     """
 
     kind: Literal[
         "integer", "real", "memory", "data", "scratch", "function", "routine", "frame", "fault",
-        "alarm",
+        "alarm", "job",
     ]  # fmt: skip
     content: Hashable = None
 

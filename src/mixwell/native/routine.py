@@ -16,6 +16,8 @@ SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, 
 # The slots of `Memory.status`.
 STOP = 0  # Not zero: kernels return at once. Ctrl-C and fatal errors set it.
 STATUS_SLOTS = 8
+#: The length of `Memory.desk`: enough that no two share a cache line.
+DESK_WORDS = 16
 
 
 @dataclass
@@ -29,6 +31,9 @@ class Memory:
         generator: What users' Python functions draw from.
         error: What a Python callback raised. The callback also sets the `STOP` slot.
         calls_python: Whether a Python callback is bound to it. Threads only slow such chains down.
+        shares_work: Whether its routines have loops that other threads can help with.
+        desk: Where the chain posts those loops. No checkpoint needs it.
+        crew: Whatever the desk points into.
     """
 
     state: NDArray[np.float64]
@@ -37,6 +42,9 @@ class Memory:
     status: NDArray[np.int64] = field(default_factory=lambda: np.zeros(STATUS_SLOTS, np.int64))
     error: BaseException | None = None
     calls_python: bool = False
+    shares_work: bool = False
+    desk: NDArray[np.int64] = field(default_factory=lambda: np.zeros(DESK_WORDS, np.int64))
+    crew: Any = None
 
     @classmethod
     def seeded(cls, size: int, seed: np.random.SeedSequence) -> Memory:

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 WORTH_PROCESSES = 4.0
 #: and where a scan takes longer than this, so that the user's function is what takes the time.
 SLOW_SCAN = 2e-4
+#: A leg lasts a second for each so many bytes of its checkpoints, which then cost little to copy.
+_CHECKPOINT_BYTES = 4e7
 
 
 def thread_count(threads: int | None) -> int:
-    """How many chains or fits may run at once."""
+    """How many threads or processes may run at once."""
     return cores() if threads is None else whole("threads", threads, 1)
 
 
@@ -32,23 +34,26 @@ class Pool:
         self.job = job
         self.settings = settings
         self.count = min(thread_count(threads), settings.chains)
+        self._checkpoint_bytes = 0
         self._remote: Remote | None = None
         self._local: Threads | None = None
         self._may_move = executor is None and self.count > 1 and job.program.portable
         if executor is None:
-            self._local = Threads(job, settings, self.count)
+            self._local = Threads(job, settings, None if threads is None else thread_count(threads))
         else:
             self._connect(executor)
 
     @property
     def leg_seconds(self) -> float:
         """How long a leg of all chains should take."""
-        return (self._remote or Threads).leg_seconds
+        usual = (self._remote or Threads).leg_seconds
+        return max(usual, self._checkpoint_bytes / _CHECKPOINT_BYTES / self.count)
 
     @property
     def warm_up_seconds(self) -> float:
         """How long each chain should warm up for in one leg."""
-        return self.leg_seconds / (1 if self._remote else 2)
+        usual = self._remote.leg_seconds if self._remote else Threads.leg_seconds / 2
+        return max(usual, self._checkpoint_bytes / _CHECKPOINT_BYTES / self.settings.chains)
 
     def advance(
         self,
@@ -57,6 +62,17 @@ class Pool:
         out: tuple[Vector, Vector] | None = None,
     ) -> list[Leg]:
         """Carry out one order a chain. `out` takes the draws and statistics of all chains."""
+        legs = self._advance(orders, checkpoints, out)
+        parts = (part for leg in legs for part in (leg.checkpoint or {}).values())
+        self._checkpoint_bytes = sum(part.nbytes for part in parts)
+        return legs
+
+    def _advance(
+        self,
+        orders: Sequence[Order],
+        checkpoints: Sequence[Checkpoint | None],
+        out: tuple[Vector, Vector] | None,
+    ) -> list[Leg]:
         if self._remote is not None:
             from mixwell.run.executors import TransferError
 

@@ -13,15 +13,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from mixwell.native.frame import Integers, Vector
-from mixwell.native.routine import STATUS_SLOTS, STOP
+from mixwell.native.routine import STATUS_SLOTS, STOP, Memory
 from mixwell.run.job import Job
 from mixwell.run.settings import Settings
 from mixwell.run.worker import Checkpoint, Leg, Order, Worker
+
+if TYPE_CHECKING:
+    from mixwell.codegen.crew import Crew
 
 Result = TypeVar("Result")
 
@@ -38,7 +41,9 @@ def cores() -> int:
 
 
 class Threads:
-    """Runs each chain's orders on at most `threads` threads.
+    """Runs each chain's orders on at most `threads` threads, by default one for each core.
+
+    Those that the chains leave over help with their dearest loops.
 
     Attributes:
         leg_seconds: How long a leg should take: Ctrl-C loses no more than this.
@@ -46,9 +51,10 @@ class Threads:
 
     leg_seconds = 0.25
 
-    def __init__(self, job: Job, settings: Settings, threads: int) -> None:
+    def __init__(self, job: Job, settings: Settings, threads: int | None) -> None:
         self.workers = [Worker(job.program, settings, index) for index in range(settings.chains)]
-        self.threads = min(threads, settings.chains)
+        self.threads = min(threads or cores(), settings.chains)
+        self._helpers = _helpers([worker.memory for worker in self.workers], threads)
         self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._crew: list[threading.Thread] = []
         self._busy = False
@@ -82,6 +88,8 @@ class Threads:
         # Threads that share the interpreter only get in each other's way.
         count = 1 if self.calls_python or orders[0].action == "start" else self.threads
         self._busy = True
+        if self._helpers is not None and not self._crew:
+            self._helpers.start()
         for _ in range(count):
             self._tasks.put(partial(contextvars.copy_context().run, work))
         while len(self._crew) < count:
@@ -105,10 +113,27 @@ class Threads:
         for thread in self._crew if self._busy else ():
             if thread.is_alive():
                 thread.join(max(deadline - time.monotonic(), 0))
+        if self._helpers is not None:
+            self._helpers.close(_GRACE_SECONDS)
 
     def _serve(self) -> None:
         while task := self._tasks.get():
             task()
+
+
+def _helpers(memories: Sequence[Memory], threads: int | None) -> Crew | None:
+    """The threads beyond one a chain, if there are any and they would have work."""
+    chains = len(memories)
+    if (threads or cores()) <= chains or not memories[0].shares_work:
+        return None
+    from loky import cpu_count
+
+    from mixwell.codegen.crew import Crew
+    from mixwell.codegen.sharing import MOST_BLOCKS
+
+    # Unlike `cores`, that count heeds a container's quota, which waiting helpers would use up.
+    spare = min(threads or cpu_count(), MOST_BLOCKS * chains) - chains
+    return Crew(memories, spare) if spare > 0 else None
 
 
 def stoppable(function: Callable[[Integers], Result]) -> Result:
