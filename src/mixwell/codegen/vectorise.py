@@ -43,7 +43,7 @@ def vectorise(body: Body, lanes: int) -> Body:
     chosen = _chosen(body, lanes)
     if cost(chosen) > _WORTH_TURNING and (other := turned(body, lanes)) is not None:
         chosen = min(chosen, _chosen(other, lanes), key=cost)
-    return carry_in_registers(_shaped(_unrolled(chosen)))
+    return carry_in_registers(_shaped(unrolled(chosen)))
 
 
 def _chosen(body: Body, lanes: int, shortest: int = 2) -> Body:
@@ -89,16 +89,16 @@ def _volume(body: Body) -> float:
     return total
 
 
-def _unrolled(body: Body) -> Body:
+def unrolled(body: Body) -> Body:
     statements: list[Statement] = []
     for statement in body:
         if isinstance(statement, If) and statement.condition.op == "const":
-            statements += _unrolled(statement.bodies[not statement.condition.attr])
+            statements += unrolled(statement.bodies[not statement.condition.attr])
         elif isinstance(statement, For) and (values := _few_values(statement)) is not None:
             for value in values:
-                statements += _unrolled(substitute_in(statement.body, {statement.index: value}))
+                statements += unrolled(substitute_in(statement.body, {statement.index: value}))
         else:
-            statements.append(statement.mapped(body=_unrolled) if statement.bodies else statement)
+            statements.append(statement.mapped(body=unrolled) if statement.bodies else statement)
     return tuple(statements)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from mixwell.ir import BOOL, FLOAT, INT, Type
 
 SCALARS = {BOOL: "i1", INT: "i64", FLOAT: "double"}
 _MANGLED = {BOOL: "i1", INT: "i64", FLOAT: "f64"}
+_FOLDED = {"add": operator.add, "mul": operator.mul}
 
 # Larger integers and longer decimals probably come from the data. They go in the frame, so that
 # other data give the same text, and the machine code is used again.
@@ -132,6 +134,9 @@ class Writer:
 
     def binary(self, instruction: str, a: Value, b: Value, type: Type | None = None) -> Value:
         a, b = self.aligned([a, b])
+        # An array is kept in registers only if every offset into it is a literal.
+        if instruction in _FOLDED and all(x.text.isdigit() and len(x.text) < 9 for x in (a, b)):
+            return literal(_FOLDED[instruction](int(a.text), int(b.text)), INT)
         return self.value(f"{instruction} {a}, {b.text}", a.type if type is None else type, a.width)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:

@@ -308,6 +308,9 @@ to_int = Primitive(
 #: The same value, which derivatives treat as a constant.
 detach = Primitive("detach", lambda a: a, expand=lambda a: a, cost=0)
 
+#: The adjoint of an element, inside a `WithAdjoint`. Differentiation replaces it.
+flow = Primitive("flow", np.zeros_like, cost=0)
+
 # The bits of a double, for the elementary functions.
 bits = Primitive("bits", lambda a: np.asarray(a).view(np.int64), "to_int")
 from_bits = Primitive("from_bits", lambda a: np.asarray(a).view(np.float64), "to_float")

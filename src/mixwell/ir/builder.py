@@ -41,6 +41,7 @@ from mixwell.ir.statements import (
     Statement,
     Store,
     While,
+    WithAdjoint,
     declared_in,
     free_in,
     nest,
@@ -217,6 +218,16 @@ def otherwise() -> Iterator[None]:
     with nested() as body:
         yield
     emit(replace(branch, otherwise=tuple(body)))
+
+
+@contextmanager
+def adjoint() -> Iterator[None]:
+    """The adjoint of the `when(True)` that has just ended. See `WithAdjoint`."""
+    with otherwise():
+        yield
+    branch = _current().body.pop()
+    assert isinstance(branch, If)
+    emit(WithAdjoint(branch.condition, branch.then, branch.otherwise))
 
 
 def is_in_flux(reads: Iterable[Buffer], free: Iterable[Index] = ()) -> bool:

@@ -8,19 +8,21 @@ first-order change for `matrix - detach(matrix)`, which is zero but carries thei
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mixwell.errors import ModelError
-from mixwell.ir.arithmetic import ceil, detach, equal, minimum, select, to_int
+from mixwell.ir import eigen, large
+from mixwell.ir.arithmetic import ceil, detach, equal, flow, is_finite, minimum, select, to_int
 from mixwell.ir.buffer import is_fixed
-from mixwell.ir.builder import call, hold, local, loop, store
+from mixwell.ir.builder import accumulate, adjoint, call, hold, local, loop, store, when
 from mixwell.ir.elementary import clip, log, power
 from mixwell.ir.expr import Expr, Operand
 from mixwell.ir.linalg import diagonal, identity, solve_triangular
-from mixwell.ir.tensor import Extent, Tensor, assign, procedure, ravel, view
+from mixwell.ir.tensor import Extent, Tensor, assign, copied, procedure, ravel, view
 from mixwell.native.callback import Callback
 
 # A matrix is halved until its norm is this small, where so many terms leave less than 1e-17.
@@ -75,17 +77,33 @@ def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
 
 
 @procedure
-def _eigh(matrix: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_factorised(np.linalg.eigh, matrix, [matrix.shape[:1], matrix.shape]))
-
-
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """A symmetric matrix's eigenvectors, as columns, and its eigenvalues in increasing order."""
-    values, vectors = _eigh(matrix)
-    if is_fixed(matrix.body):
-        return vectors, values
-    turned = (vectors.T @ (_change(matrix) @ vectors)).stored()
-    return vectors + vectors @ _over_gaps(turned, values), values + diagonal(turned)
+    shape, size = matrix.shape, matrix.shape[0]
+    given, vectors, values = (local(own, once=True) for own in (shape, shape, [size]))
+    assign(given, 0.5 * (matrix + matrix.T))
+    with when(True):
+        if is_fixed(matrix.body) or large.is_large(size):
+            found = _factorised(np.linalg.eigh, view(given, shape), [[size], shape])
+        else:
+            found = list(eigen.symmetric(view(given, shape)))
+        assign(values, found[0])
+        assign(vectors, found[1])
+    v, w = view(vectors, shape), view(values, [size])
+    reach = abs(w.at(0)) + abs(w.at(size - 1))
+    with adjoint(), when(is_finite(reach)):
+        turned = copied(v.T @ v.apply(flow))
+
+        # Only the difference is divided by a gap: either part would swamp the sum with rounding.
+        def element(i: Expr, j: Expr) -> Expr:
+            gap, twist = w.at(j) - w.at(i), 0.5 * (turned.at(i, j) - turned.at(j, i))
+            apart = select(abs(gap) > sys.float_info.epsilon * reach, twist / gap, 0.0)
+            return select(equal(i, j), flow(values[j]), apart)
+
+        result = copied(v @ copied(Tensor.build(shape, element))) @ copied(v.T)
+        with loop(size) as i, loop(size) as j:
+            accumulate(given, (i, j), result.at(i, j))
+    return v, w
 
 
 @procedure

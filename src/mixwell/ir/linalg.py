@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mixwell.ir import large
+from mixwell.ir import blocked, large
 from mixwell.ir.arithmetic import detach, equal, minimum, select, sqrt
+from mixwell.ir.buffer import is_fixed
 from mixwell.ir.builder import accumulate, hold, local, loop, store, when
 from mixwell.ir.elementary import log
 from mixwell.ir.expr import INT, Expr, Index
@@ -54,6 +55,8 @@ def cholesky(matrix: Tensor) -> Tensor:
     size = matrix.shape[0]
     if large.is_large(size):
         return large.cholesky(matrix)
+    if isinstance(size, int) and size >= blocked.FEWEST_ROWS and not is_fixed(matrix.body):
+        return blocked.cholesky(matrix)
     by_columns = matrix.T.stored()
     upper = local(matrix.shape, zero=True, once=True)
     with loop(size) as j:

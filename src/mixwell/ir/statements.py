@@ -136,6 +136,15 @@ class If(Statement):
     otherwise: Body = ()
 
 
+@dataclass(frozen=True, eq=False)
+class WithAdjoint(If):
+    """Statements that always run, and in the branch never taken, their adjoint written by hand.
+
+    There `flow(x[i])` is the adjoint of an element, and adding to a buffer from outside adds to
+    its adjoint. The buffers that the two branches share must be locals that are written `once`.
+    """
+
+
 @dataclass(frozen=True)
 class Fault:
     """Why a check failed.

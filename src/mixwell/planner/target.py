@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mixwell import ir
 from mixwell.ir.graph import statements_behind
-from mixwell.ir.statements import Call
+from mixwell.ir.statements import Call, WithAdjoint, every
 from mixwell.model import Factor
 from mixwell.model.coordinates import Coordinates
 from mixwell.model.model import log_density_of
@@ -26,8 +26,9 @@ def make_target(coordinates: Coordinates, factors: Sequence[Factor], state: Stat
         for buffer, value in coordinates.inverse.items():
             ir.assign(buffer, value)
     free = coordinates.free
-    calls = [s for s in statements_behind(total.reads) if isinstance(s, Call) and s.output.size]
-    smooth = all(call.adjoint is not None for call in calls)
+    statements = statements_behind(total.reads)
+    calls = {s for s in statements if isinstance(s, Call) and s.output.size and s.adjoint is None}
+    smooth = calls.issubset(every(s for s in statements if isinstance(s, WithAdjoint)))
     return Target(
         names=tuple(dict.fromkeys(unknown.name for unknown in coordinates.unknowns)),
         size=coordinates.size,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from mixwell.ir.buffer import Buffer
+from mixwell.ir.passes.by_hand import forwards_only
 from mixwell.ir.passes.differentiate import differentiate
 from mixwell.ir.passes.prune import prune
 from mixwell.ir.passes.schedule import schedule
@@ -20,7 +21,7 @@ def lower(body: Iterable[Statement], gradients: Mapping[Buffer, Buffer] | None =
         gradients: For some inputs, the buffer to which to add the result's gradient in it.
     """
     lowered = stage(split_terms(prune(schedule(body))))
-    return prune(differentiate(lowered, gradients)) if gradients else lowered
+    return prune(differentiate(lowered, gradients)) if gradients else forwards_only(lowered)
 
 
 __all__ = ["lower", "schedule"]

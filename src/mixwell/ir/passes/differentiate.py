@@ -18,6 +18,7 @@ from mixwell.ir.buffer import Buffer, Definition, is_fixed
 from mixwell.ir.derivative import adjoints, scaled
 from mixwell.ir.expr import FLOAT, INT, PRIMITIVES, Expr, Index, const, in_order
 from mixwell.ir.passes.activity import active_buffers
+from mixwell.ir.passes.by_hand import backwards, forwards_only
 from mixwell.ir.statements import (
     RESULT,
     Body,
@@ -31,6 +32,7 @@ from mixwell.ir.statements import (
     Statement,
     Store,
     While,
+    WithAdjoint,
     declared_in,
     every,
     held,
@@ -109,6 +111,9 @@ class _Sweeps:
         """Hold what steers each statement, name costly values, and bound every loop."""
         prepared: list[Statement] = []
         for statement in body:
+            if isinstance(statement, WithAdjoint):
+                prepared.append(statement)
+                continue
             if isinstance(statement, Store) and 1 < passes <= _MOST_KEPT:
                 statement = replace(statement, value=self._named(statement.value, prepared))
             if isinstance(statement, Store):
@@ -161,8 +166,8 @@ class _Sweeps:
                     restore = [Store(statement.buffer, statement.at, old)]
                 forward.append(statement)
                 backward.append([*before, *restore, *after])
-            elif isinstance(statement, Call):
-                forward.append(statement)
+            elif isinstance(statement, (Call, WithAdjoint)):
+                forward += forwards_only([statement])
                 backward.append([*self._flow(statement)[1]])
             elif isinstance(statement, Check):
                 forward.append(statement)
@@ -195,7 +200,7 @@ class _Sweeps:
     def _needs(self, statement: Statement) -> frozenset[Buffer]:
         """The buffers from outside a statement that its adjoint may read."""
         if statement not in self.needs:
-            if isinstance(statement, (Store, Call)):
+            if isinstance(statement, (Store, Call, WithAdjoint)):
                 needs = reads_of(s for part in self._flow(statement) for s in part)
                 steering = statement.at if isinstance(statement, Store) else ()
             else:
@@ -209,11 +214,15 @@ class _Sweeps:
             self.needs[statement] = needs.union(*(expr.reads for expr in steering))
         return self.needs[statement]
 
-    def _flow(self, statement: Store | Call) -> tuple[list[Statement], Sequence[Statement]]:
+    def _flow(
+        self, statement: Store | Call | WithAdjoint
+    ) -> tuple[list[Statement], Sequence[Statement]]:
         """A statement's adjoint, in two parts: before and after its effect is undone."""
         if statement not in self.flows:
             if isinstance(statement, Call):
                 self.flows[statement] = [], self._call_flow(statement)
+            elif isinstance(statement, WithAdjoint):
+                self.flows[statement] = [], backwards(statement, self.active, self.adjoint)
             elif statement.buffer is RESULT:
                 self.flows[statement] = [], self._propagate(statement.value, const(1.0))
             else:

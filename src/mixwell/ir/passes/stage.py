@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from mixwell.ir import products
 from mixwell.ir.arithmetic import affine
 from mixwell.ir.available import Available
 from mixwell.ir.buffer import Buffer, is_fixed
@@ -173,6 +174,8 @@ class _Stager:
         """How to get a node from somewhere else, or None if it is best computed in place."""
         if node.op in ("const", "index", "random"):
             return None
+        if node.op == "flow":  # It names an element, whose value is of no use in its place.
+            return lambda: node
         if (value := self.known.values.get(node)) is not None:
             return lambda: value
         if is_fixed(node):
@@ -186,11 +189,23 @@ class _Stager:
         escapes = [depth for depth in loops if depth > home]
         if escapes and (node.cost >= _WORTH_MOVING[node.type] or node.op == "reduce"):
             return lambda: self._hoist(node, escapes[0])
+        if node.op == "reduce" and (move := self._move_to_product(node, loops)) is not None:
+            return move
         if loops and node.cost >= _WORTH_A_TABLE and node.type is FLOAT:
             move = self._move_to_table(node, loops)
             if move is not None:
                 return move
         return (lambda: self._reduction(node)) if node.op == "reduce" else None
+
+    def _move_to_product(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
+        """An element of a product of two matrices: the whole product, ahead of both loops."""
+        depths = [depth for depth in loops if self.scopes[depth].index in node.free][-2:]
+        keys = [s.index for d in depths if (s := self.scopes[d]).whole and s.index is not None]
+        if len(keys) < 2 or not self.scopes[depths[0]].writes.isdisjoint(node.reads):
+            return None
+        if not products.is_worth_blocking(node, *keys):
+            return None
+        return lambda: self._table(Tensor.over(keys, node), depths[0], products.filling).at(*keys)
 
     def _move_to_table(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
         own = [s.index for s in self.scopes if s.index is not None and s.index in node.free]
@@ -256,12 +271,18 @@ class _Stager:
             self.lookups[node, index] = found
         return self.lookups[expr, index]
 
-    def _table(self, tensor: Tensor, depth: int) -> Tensor:
+    def _table(
+        self, tensor: Tensor, depth: int, filling: Callable[[Buffer, Tensor], Body] | None = None
+    ) -> Tensor:
         """The tensor, stored ahead of the scope at this depth unless it is there already."""
         if tensor.body not in self.known.values:
             indices = tuple(Index(extent) for extent in tensor.shape)
             table = Buffer("hoisted", [index.size for index in indices], once=True)
             fill = nest(indices, [Store(table, indices, tensor.at(*indices))])
+            if filling is not None:
+                fill = filling(table, tensor)
+                for scope in self.scopes[:depth]:  # What reads its locals must stay inside.
+                    scope.writes |= writes_of(fill)
             with self._outside(depth):
                 self.statements((Declare(table), *fill))
                 self.known.put(tensor.body, Tensor.of(table).body)

@@ -58,8 +58,10 @@ def _map_rect(function: Closure, shared: Value, *per_job: Value) -> Value:
     return Value(VECTOR, rows.reshape([rows.size]))
 
 
-def _apart(solver: Callable[..., Tensor], arguments: Sequence[Anything], failure: str) -> Tensor:
-    """`solver(*arguments)` as a routine of its own. Where it fails the point is rejected."""
+def _apart(
+    solver: Callable[..., Tensor], arguments: Sequence[Anything], failure: str, serial: bool = True
+) -> Tensor:
+    """`solver(*arguments)` as a `subroutine`. Where it fails the point is rejected."""
     context = current()
 
     def function(*tensors: Tensor) -> Tensor:
@@ -68,7 +70,8 @@ def _apart(solver: Callable[..., Tensor], arguments: Sequence[Anything], failure
         with context.apart():
             return solver(*values)
 
-    result = subroutine(function, [leaf.tensor for given in arguments for leaf in leaves(given)])
+    tensors = [leaf.tensor for given in arguments for leaf in leaves(given)]
+    result = subroutine(function, tensors, serial and context.section != "generated quantities")
     if math.prod(axis.size for axis in result.axes):
         require(~ir.is_nan(result.at(*[0] * result.ndim)), lambda: failure, fatal=False)
     return result
@@ -86,7 +89,7 @@ def _like(state: Value, function: Closure, result: Anything) -> Tensor:
 
 
 def _solve_ode(
-    method: ode.Method,
+    may_be_stiff: bool,
     function: Closure,
     initial: Value,
     start: Expr,
@@ -112,7 +115,8 @@ def _solve_ode(
         def slope(t: Expr, y: Tensor) -> Tensor:
             return _like(y0, function, function.call(real(t), y0.holding(y), *rest[3:]))
 
-        return ode.solve(slope, y0.tensor, t0.expr, ts.tensor, method, *(c.expr for c in rest[:3]))
+        limits = ode.Limits(*(control.expr for control in rest[:3]))
+        return ode.solve(slope, y0.tensor, t0.expr, ts.tensor, limits, may_be_stiff)
 
     arguments = [initial.promoted(), real(start), times.promoted(), *map(real, controls), *extras]
     path = _apart(solver, arguments, f"the ODE of {function.name} could not be solved")
@@ -120,10 +124,10 @@ def _solve_ode(
 
 
 def _enter_ode(
-    name: str, method: ode.Method, defaults: tuple[float, float, float], has_old_form: bool
+    name: str, defaults: tuple[float, float, float], may_be_stiff: bool, has_old_form: bool
 ) -> None:
     usual = tuple(map(ir.const, defaults))
-    solve: Callable[..., Value] = functools.partial(_solve_ode, method)
+    solve: Callable[..., Value] = functools.partial(_solve_ode, may_be_stiff)
     new = "function vector real array[]real"
     topic.add(f"ode_{name}", f"{new} any*", lambda *a: solve(*a[:4], usual, a[4:]))
     topic.add(
@@ -137,10 +141,10 @@ def _enter_ode(
 
 
 # The defaults are Stan's: the relative and absolute tolerances, and the most steps.
-_enter_ode("rk45", ode.EXPLICIT, (1e-6, 1e-6, 1e6), has_old_form=True)
-_enter_ode("ckrk", ode.EXPLICIT, (1e-6, 1e-6, 1e6), has_old_form=False)
-_enter_ode("adams", ode.EXPLICIT, (1e-10, 1e-10, 1e8), has_old_form=True)
-_enter_ode("bdf", ode.STIFF, (1e-10, 1e-10, 1e8), has_old_form=True)
+_enter_ode("rk45", (1e-6, 1e-6, 1e6), may_be_stiff=False, has_old_form=True)
+_enter_ode("ckrk", (1e-6, 1e-6, 1e6), may_be_stiff=False, has_old_form=False)
+_enter_ode("adams", (1e-10, 1e-10, 1e8), may_be_stiff=False, has_old_form=True)
+_enter_ode("bdf", (1e-10, 1e-10, 1e8), may_be_stiff=True, has_old_form=True)
 
 
 def _solve(
@@ -203,4 +207,5 @@ def _integrate(function: Closure, low: Expr, high: Expr, *rest: Any) -> Expr:
         fatal=False,
     )
     arguments = [real(low), real(high), real(tolerance), *rest[:3]]
-    return _apart(solver, arguments, f"the integral of {function.name} did not converge").body
+    failure = f"the integral of {function.name} did not converge"
+    return _apart(solver, arguments, failure, serial=False).body

@@ -1,0 +1,89 @@
+"""Blocked products and factors, and their adjoints, which are written by hand."""
+
+import numpy as np
+import pytest
+from support.compiled import assert_matches, compiled
+
+from mixwell import ir
+from mixwell.ir import Tensor, decompositions, linalg
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(23, 9, 17), (41, 13, 5)])
+def test_product_of_two_matrices(rows, inner, columns):
+    weights = normal(rows, columns)
+    assert_matches(
+        lambda a, b: ((a.apply(ir.exp) @ b).apply(ir.square) * weights).sum(),
+        lambda a, b: ((np.exp(a) @ b) ** 2 * weights).sum(),
+        (rows, inner),
+        (inner, columns),
+    )
+
+
+def test_a_batch_of_products_with_data():
+    data = normal(37, 11)
+    assert_matches(
+        lambda b: (Tensor.of(data) @ b).apply(ir.softplus).sum(),
+        lambda b: np.logaddexp(0, data @ b).sum(),
+        (2, 11, 6),
+    )
+
+
+def test_an_unused_row_of_a_product_may_be_nan():
+    used, a, b = np.arange(16)[:, None] > 0, normal(16, 16), normal(16, 15)
+    a[0] = np.nan
+    function = compiled(
+        lambda a, b: Tensor.map(ir.select, used, a @ b, 0.0).sum(), a.shape, b.shape
+    )
+    value, slope = function(np.r_[a.ravel(), b.ravel()])
+    assert value == pytest.approx((a[1:] @ b).sum())
+    np.testing.assert_allclose(slope[a.size :], np.repeat(a[1:].sum(0), 15))
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 9), (12, 12), (50, 50)])
+def test_cholesky_reads_the_lower_triangle(shape):
+    weights, ridge = normal(*shape), 30 * np.eye(shape[-1])
+    assert_matches(
+        lambda a: (linalg.batched(linalg.cholesky, (a + ridge, 2)) * weights).sum(),
+        lambda a: (np.linalg.cholesky(a + ridge) * weights).sum(),
+        shape,
+    )
+
+
+def test_a_factor_that_fails_in_a_branch_not_taken_adds_nothing():
+    def build(x):
+        return ir.select(x.body > 0, linalg.cholesky(x * np.eye(9)).sum(), 2 * x.body)
+
+    np.testing.assert_allclose(np.hstack(compiled(build, ())([-1.0])), [-2, 2])
+
+
+@pytest.mark.parametrize("size", [1, 2, 14])
+def test_eigendecomposition(size):
+    weights = normal(size, size)
+
+    def ours(a):
+        vectors, values = decompositions.eigh(a + a.T)
+        return (vectors * vectors * values * weights).sum()
+
+    def expected(a):
+        values, vectors = np.linalg.eigh(a + a.T)
+        return (vectors**2 * values * weights).sum()
+
+    assert_matches(ours, expected, (size, size))
+
+
+def test_eigenvalues_that_nearly_coincide_leave_the_gradient_right():
+    x, y = np.linspace(0, 1, 20), normal(20)
+    distances, ridge = np.subtract.outer(x, x) ** 2, 1e-5 * np.eye(20)
+
+    def quadratic(rate):
+        vectors, values = decompositions.eigh((-rate * distances).apply(ir.exp) + ridge)
+        return ((vectors.T @ y).apply(ir.square) / (values + 0.1)).sum()
+
+    kernel = np.exp(-0.7 * distances)
+    solved = np.linalg.solve(kernel + ridge + 0.1 * np.eye(20), y)
+    expected = [solved @ y, solved @ (distances * kernel) @ solved]
+    np.testing.assert_allclose(np.hstack(compiled(quadratic, ())([0.7])), expected, rtol=1e-9)
