@@ -191,3 +191,14 @@ def test_arviz_reads_the_tree_and_the_file(tmp_path):
 def test_loading_needs_a_path(path):
     with pytest.raises(SettingError, match="needs a path"):
         mixwell.load(path)
+
+
+@pytest.mark.parametrize("format", ["cmdstan", "coda"])
+def test_other_programs_formats_carry_the_problems(tmp_path, format):
+    draws = {"mu": np.random.default_rng(0).normal(size=(4, 500))}
+    problems = ['Another mode lies near mu = 9, # "é"\nand more.', "A second."]
+    for said in (problems, []):
+        fit_of(draws, stats={"lp": draws["mu"]}, problems=said).save(
+            tmp_path / "run", format=format, overwrite=True
+        )
+        assert load(tmp_path / "run").problems == said

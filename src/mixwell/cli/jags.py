@@ -145,7 +145,7 @@ def _write(output: Output, run: Run, fit: Fit) -> None:
                     (name, values.mean(1) if monitor.kind == "mean" else values.var(1, ddof=1))
                 )
     if traces:
-        write_series(traces, output.path, overwrite=True)
+        write_series(traces, output.path, fit, overwrite=True)
     for chain in range(len(run.starts) if tables else 0):
         lines = (f"{name} {values[chain]}\n" for name, values in tables)
         _save(Path(f"{output.path}table{chain + 1}.txt"), "".join(lines))

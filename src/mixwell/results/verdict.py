@@ -100,7 +100,7 @@ def judge(record: Record, *, ess: float = ESS_TARGET) -> Verdict:
     # The excess of R-hat over 1, like 1/ESS, falls in proportion to the length of the run.
     needs = [ess / smallest_ess, (largest_rhat - 1) / (RHAT_LIMIT - 1), 1.1 if slow else 0.0]
     return Verdict(
-        tuple(problems),
+        tuple(dict.fromkeys(problems)),
         tuple(notes),
         shortfall=np.inf if stuck else float(np.nanmax(needs)),
         stuck=bool(stuck),

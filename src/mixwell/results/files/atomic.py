@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mixwell.errors import StorageError
 
-_PART_OF_A_RUN = re.compile(r"CODA(index|chain\d+)\.txt|output_\d+(\.csv|_config\.json)")
+_PART_OF_A_RUN = re.compile(r"CODA(index|problems|chain\d+)\.txt|output_\d+(\.csv|_config\.json)")
 
 
 def check_free(path: Path, overwrite: bool) -> None:

@@ -16,6 +16,7 @@ from mixwell.errors import DataError
 from mixwell.io.files import read_data_text
 from mixwell.results.files.foreign import STAN_STATS, Chain, gather
 from mixwell.results.files.numbers import column_major, filled_lines, read_rows, write_rows
+from mixwell.results.files.problems import problem_lines, problems_in
 from mixwell.results.fit import Fit
 from mixwell.results.record import Record
 
@@ -33,11 +34,11 @@ def is_cmdstan(beginning: bytes) -> bool:
 
 
 def read_cmdstan(paths: Sequence[Path]) -> Record:
-    chains, settings = zip(*map(_read_chain, paths))
-    return gather(chains, thin=int(settings[0].get("thin", 1)))
+    chains, settings, comments = zip(*map(_read_chain, paths))
+    return gather(chains, thin=int(settings[0].get("thin", 1)), problems=problems_in(comments))
 
 
-def _read_chain(path: Path) -> tuple[Chain, dict[str, str]]:
+def _read_chain(path: Path) -> tuple[Chain, dict[str, str], str]:
     text = read_data_text(path)
     # A run that was killed, or is still going, ends in part of a line.
     lines = filled_lines(text[: text.rfind("\n") + 1])
@@ -61,7 +62,7 @@ def _read_chain(path: Path) -> tuple[Chain, dict[str, str]]:
         depth = int(settings.get("max_depth", settings.get("max_treedepth", _STAN_MAX_DEPTH)))
         values = np.column_stack([values, values[:, names.index("treedepth__")] >= depth])
         names.append("reached_max_treedepth__")
-    return Chain(str(path), names, values), settings
+    return Chain(str(path), names, values), settings, comments
 
 
 def write_cmdstan(fit: Fit, folder: Path) -> None:
@@ -82,6 +83,7 @@ def write_cmdstan(fit: Fit, folder: Path) -> None:
         values = np.column_stack([fit.rows[chain], absent[chain]])[:, columns]
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             file.writelines(f"# {key} = {value}\n" for key, value in settings.items())
+            file.writelines(problem_lines(fit))
             file.write(",".join([*(theirs for theirs, _ in stats), *header]) + "\n")
             if "diverging" in fit.stats:
                 file.write(

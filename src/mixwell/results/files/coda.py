@@ -16,6 +16,8 @@ from mixwell.results.draws import Draws
 from mixwell.results.files.atomic import staged
 from mixwell.results.files.foreign import Chain, gather
 from mixwell.results.files.numbers import column_major, filled_lines, read_rows, write_rows
+from mixwell.results.files.problems import problem_lines, problems_in
+from mixwell.results.fit import Fit
 from mixwell.results.record import Record
 
 _INDEX_LINE = re.compile(r"\s*([^\s\d+.-].*?)\s+(\d+)\s+(\d+)\s*")
@@ -72,13 +74,22 @@ def read_coda(index: Path, paths: Sequence[Path]) -> Record:
             )
         chains.append(Chain(str(path), names, np.column_stack([part[:, 1] for part in series])))
     steps = np.diff(common)
-    return gather(chains, sorted(notes), thin=max(int(steps[0]), 1) if len(steps) else 1)
+    thin = max(int(steps[0]), 1) if len(steps) else 1
+    beside = _problems_path(index)
+    problems = problems_in([read_data_text(beside)] if beside.is_file() else [])
+    return gather(chains, sorted(notes), thin=thin, problems=problems)
+
+
+def _problems_path(index: Path) -> Path:
+    return index.with_name(f"{re.sub(r'(?i)index$', '', index.stem)}problems.txt")
 
 
 def write_coda(
     draws: Draws, stem: str | Path, *, start: int = 1, thin: int = 1, overwrite: bool = False
 ) -> None:
     """Write `<stem>index.txt`, `<stem>chain1.txt` and so on, with elements counted from 1.
+
+    A fit that is not reliable also gets `<stem>problems.txt`.
 
     Args:
         start: The number of the first draw's iteration.
@@ -94,13 +105,21 @@ def write_coda(
             if column is not None:
                 name = f"{base}[{','.join(map(str, subscripts))}]" if subscripts else base
                 series.append((name, iterations, values[..., column]))
-    write_series(series, stem, overwrite=overwrite)
+    write_series(series, stem, draws if isinstance(draws, Fit) else None, overwrite=overwrite)
 
 
 def write_series(
-    series: Sequence[tuple[str, range, np.ndarray]], stem: str | Path, *, overwrite: bool = False
+    series: Sequence[tuple[str, range, np.ndarray]],
+    stem: str | Path,
+    fit: Fit | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
-    """Write CODA files of scalars, each with a name, its iterations and `(chain, draw)` values."""
+    """Write CODA files of scalars, each with a name, its iterations and `(chain, draw)` values.
+
+    Args:
+        fit: Where they come from. Its problems go with them, in place of an earlier run's.
+    """
     ends = np.cumsum([len(iterations) for _, iterations, _ in series])
     parts = ["index", *(f"chain{chain + 1}" for chain in range(len(series[0][2])))]
     with ExitStack() as stack:
@@ -113,3 +132,9 @@ def write_series(
             with draft.open("w", encoding="utf-8") as file:
                 for _, iterations, values in series:
                     write_rows(file, [np.asarray(iterations), values[chain]], "  ")
+        beside = _problems_path(Path(f"{stem}index.txt"))
+        if fit is not None and fit.problems:
+            draft = stack.enter_context(staged(beside, overwrite))
+            draft.write_text("".join(problem_lines(fit)), "utf-8")
+    if not (fit and fit.problems) and beside.is_file() and problems_in([read_data_text(beside)]):
+        beside.unlink()
