@@ -240,3 +240,17 @@ def test_a_new_group_needs_its_predictor_centred_as_in_training(fix):
     else:
         with pytest.raises(mw.ModelError, match=r"mw\.fixed"):
             fit.predict(new)
+
+
+def test_a_covariate_with_a_distribution_is_not_predicted_where_it_is_given(tmp_path):
+    path = tmp_path / "model.bug"
+    path.write_text("""model {
+      for (i in 1:N) { x[i] ~ dnorm(centre, 1); y[i] ~ dnorm(slope * x[i], 100) }
+      centre ~ dnorm(0, 1); slope ~ dnorm(0, 0.01)
+    }""")
+    x = np.linspace(-1, 1, 12)
+    data = {"N": 12, "x": np.where(np.arange(12) == 3, np.nan, x), "y": 2 * x}
+    fit = mw.sample(path, data, seed=1, draws=200)
+    new = fit.predict({"x": [1.0, -2.0]}, seed=1)
+    assert list(new) == ["y"] and np.allclose(new["y"].mean(axis=(0, 1)), [2, -4], atol=0.05)
+    assert {*fit.predict(seed=1)} == {"x", "y"}

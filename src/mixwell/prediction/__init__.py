@@ -30,7 +30,9 @@ def predict(setting: Setting, seed: int | None) -> Draws:
         ours, theirs = simulation.run(tracked, trial, 0), other.run(_tracked(other), trial, 0)
         steady = [n for n in ours if n in theirs and np.array_equal(ours[n], theirs[n], True)]
         tracked = [output for output in tracked if output.quantity.name in steady]
-    wanted = [*outputs.replicates(simulation.model, names), *tracked]
+    replicates = outputs.replicates(simulation.model, names)
+    covariates = setting.covariates()
+    wanted = [*(o for o in replicates if o.quantity.name not in covariates), *tracked]
     if not wanted:
         raise ModelError(
             "there is nothing to predict: the model tracks nothing and draws no data from a "

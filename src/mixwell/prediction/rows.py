@@ -173,6 +173,23 @@ class Rows:
     def is_response(self, key: Key) -> bool:
         return (key[1] or key[0]) in self._responses
 
+    @property
+    def responses(self) -> dict[str, Key]:
+        """The field of each observed variable that has one of its own name."""
+        return {key[1] or key[0]: key for key in self._training if self.is_response(key)}
+
+    def has_new_values(self, key: Key) -> bool:
+        """Whether a field was given, and is not missing throughout."""
+        values = _plain(self._given.get(key, np.nan))
+        return bool((values == values).any())
+
+    def shuffled(self, key: Key) -> dict[str, Any]:
+        """The training data, with each value of one field moved on to the next that is there."""
+        values = np.array(_plain(self._training[key]))
+        values[values == values] = np.roll(values[values == values], 1)
+        columns = self._turned({**self._training, key: values})
+        return _fields({each: _like(self._training[each], v) for each, v in columns.items()})
+
     def _is_new(self, key: Key) -> bool:
         return not _equal(_plain(self._training[key]), _plain(self._given[key]))
 

@@ -69,6 +69,32 @@ class Setting:
             )
         return {unknown: columns for unknown, (columns, _) in matches.items()}
 
+    def covariates(self) -> set[str]:
+        """The variables of the new data that have a distribution, but serve to predict others.
+
+        One that depends on itself, or on those others, is a series to predict as well.
+        """
+        keys = self._rows.responses
+        given = [name for name, key in keys.items() if self._rows.has_new_values(key)]
+        if len(self.fitted.observed) < 2 or not given:
+            return set()
+        readers = {name: self._readers(key) for name, key in keys.items()}
+        return {
+            name
+            for name in given
+            if readers[name] and not any(name in readers.get(r, ()) for r in readers[name])
+        }
+
+    def _readers(self, key: Key) -> set[str]:
+        """The variables whose distributions change when a field's training values are shuffled."""
+        try:
+            models = self.fitted.model, self._built(self._rows.shuffled(key))
+        except MixwellError:
+            return set()
+        names = {factor.name for factor in self.fitted.model.factors}
+        before, after = (signature(m, names, self.fitted.point(m, {}), False) for m in models)
+        return {name for part in before if (name := difference({part: before[part]}, after))}
+
     def _built(self, data: dict[str, Any]) -> Model:
         return self._build(data, self.model)
 
