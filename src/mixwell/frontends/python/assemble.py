@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mixwell import codegen, ir
-from mixwell.distributions.supports import Bounded
+from mixwell import ir
 from mixwell.errors import MixwellError, ModelError
 from mixwell.frontends.python.data import arguments_for
 from mixwell.frontends.python.indexing import shape_of
@@ -19,6 +18,7 @@ from mixwell.frontends.python.trace import Output, Subscript, Term, Trace, activ
 from mixwell.ir import Tensor
 from mixwell.model import Factor, Model, Reported, Unknown, across
 from mixwell.model.parts import unknown_for
+from mixwell.model.ranges import confined, ranges_of
 
 
 def build(
@@ -124,15 +124,7 @@ def check_subscripts(subscripts: Sequence[Subscript], unknowns: Sequence[Unknown
     """Refuse an index unless the supports of the unknowns keep it in range."""
     if not subscripts:
         return
-    values: dict[ir.Buffer, Tensor] = {}
-    for unknown in unknowns:
-        support = unknown.support
-        if unknown.discrete and isinstance(support, Bounded):
-            lows, highs = (_span(ir.Substitution(values)(b)) for b in (support.low, support.high))
-            stand_in = ir.Buffer(unknown.name, unknown.buffer.shape, ir.INT)
-            stand_in.span = lows[0], highs[1]
-            values[unknown.buffer] = Tensor.of(stand_in)
-    bounded = ir.Substitution(values)
+    bounded = confined(ranges_of(unknowns))
     for subscript in subscripts:
         low, high = bounded(subscript.value).span
         if low < 0 or high >= subscript.extent:
@@ -142,12 +134,3 @@ def check_subscripts(subscripts: Sequence[Subscript], unknowns: Sequence[Unknown
                 f"np.clip(index, 0, {subscript.extent - 1})",
                 subscript.position,
             )
-
-
-def _span(bound: ir.Expr) -> tuple[float, float]:
-    if not ir.is_fixed(bound):
-        return bound.span
-    values = codegen.evaluate(Tensor.over(ir.in_order(bound.free), bound))
-    ends = (values.min(), values.max()) if values.size else (0, 0)
-    low, high = (int(end) if np.isfinite(end) else float(end) for end in ends)
-    return low, high

@@ -7,15 +7,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from mixwell import ir
-from mixwell.distributions.supports import Integers
-from mixwell.ir import Buffer, Expr, Index, Tensor
+from mixwell.ir import Buffer, Expr, Index
 from mixwell.ir.graph import is_live, upstream
 from mixwell.ir.special import is_nonnegative
 from mixwell.ir.statements import For
 from mixwell.model import Unknown
+from mixwell.model.ranges import ranges_of
 from mixwell.planner.tables import values_of
 
 #: Up to this many values each get code of their own, in which they are constants.
@@ -37,31 +35,11 @@ class Values:
 
 def finite_values(unknowns: Iterable[Unknown]) -> dict[Buffer, Values]:
     """The values of each scalar discrete unknown that has only finitely many."""
-    found: dict[Buffer, Values] = {}
-    stand_ins: dict[Buffer, Tensor] = {}
-    pending = [u for u in unknowns if isinstance(u.support, Integers) and u.buffer.size]
-    while pending:  # A bound may be another finite unknown.
-        bounded = ir.Substitution(dict(stand_ins))
-        for unknown in pending:
-            assert isinstance(unknown.support, Integers)
-            low = _extent(bounded(unknown.support.low), unknown.plate)[0]
-            high = _extent(bounded(unknown.support.high), unknown.plate)[1]
-            if -_LARGEST_BOUND < low <= high < _LARGEST_BOUND:
-                span = math.ceil(low), math.floor(high)
-                found[unknown.buffer] = Values(span[0], span[1] - span[0] + 1)
-                stand_in = Buffer(unknown.name, unknown.buffer.shape, ir.INT)
-                stand_in.span = span
-                stand_ins[unknown.buffer] = Tensor.of(stand_in)
-        left = [unknown for unknown in pending if unknown.buffer not in found]
-        pending = left if len(left) < len(pending) else []
-    return found
-
-
-def _extent(bound: Expr, plate: Sequence[Index]) -> tuple[float, float]:
-    if not ir.is_fixed(bound):
-        return (bound.args[0] if bound.op == "to_float" else bound).span
-    values = values_of(bound, plate)
-    return float(np.min(values)), float(np.max(values))
+    return {
+        buffer: Values(int(low), int(high - low + 1))
+        for buffer, (low, high) in ranges_of(unknowns).items()
+        if buffer.size and -_LARGEST_BOUND < low <= high < _LARGEST_BOUND
+    }
 
 
 def or_impossible(log_weight: Expr) -> Expr:
