@@ -140,6 +140,17 @@ def enumeration(y):
     mw.observe("y", dist.Normal(0.7 * X @ z, mw.param("sd", dist.LogNormal(0, 0.3))), y)
 
 
+def constraint(y):
+    z = mw.param("z", dist.Bernoulli(0.5), shape=9)
+    mw.observe("y", dist.Normal(np.array([3, 3, 3, 3, 3, 5, 5, 5, 5]) @ z, 0.01), y)
+
+
+def positive_slab(y):
+    z = mw.param("z", dist.Bernoulli(0.5), shape=2)[[0, 0, 1, 1]]
+    b = mw.param("b", dist.HalfNormal(np.where(z == 1, 2, 1e-3)))
+    mw.observe("y", dist.Normal(b[GROUP], 1), y)
+
+
 def integer_slice(y):
     n = mw.param(
         "n", dist.NegativeBinomial(mean=mw.param("mean", dist.Gamma(8, rate=1)), size=4), 4
@@ -172,6 +183,7 @@ MODELS = {
             labels,
         ),
         *(change_point, chain, counts, spike_and_slab, enumeration, integer_slice, cells),
+        *(constraint, positive_slab),
     )
 }
 

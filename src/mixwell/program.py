@@ -31,6 +31,7 @@ class Target:
             before, pulls after, and forgets what it had learnt about the scale of `x`.
         leading: If not zero, the coordinates after this many are expected to be nearly independent
             of each other and of these.
+        parts: How many coordinates each unknown has, in order, where that is known.
     """
 
     names: tuple[str, ...]
@@ -41,6 +42,7 @@ class Target:
     pull: Routine
     retune: Callable[[Memory, NDArray[np.float64]], bool] | None = None
     leading: int = 0
+    parts: tuple[int, ...] = ()
 
 
 class Step(Protocol):

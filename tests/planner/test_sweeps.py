@@ -238,7 +238,7 @@ def test_a_sweep_costs_in_proportion_to_the_model(kind):
             else:
                 mw.observe("y", dist.Normal(rng.normal(size=(12, size)) @ z, 1), Y)
 
-        [step] = planner.plan(build(model, {})).steps
+        step = planner.plan(build(model, {})).steps[0]
         return step.routine.work
 
     assert work(1000) < 12 * work(100)

@@ -227,7 +227,7 @@ class Climber:
         while count < len(rows):
             left = last_call - self.frame.density.calls
             count += climb_from(self.frame, rows[count:], heights[count:], len(rows) - count, left)
-            if not self._forgive():
+            if not self._memory.forgive():
                 break
         return rows[:count, : self.size], heights[:count]
 
@@ -235,15 +235,8 @@ class Climber:
         """The heights and the gradients."""
         rows, heights = self._laid_out(points), np.empty(len(points))
         measure(self.frame, rows, heights, slopes := self._laid_out(0 * points), len(rows))
-        self._forgive()
+        self._memory.forgive()
         return heights, slopes[:, : self.size]
-
-    def _forgive(self) -> bool:
-        """Whether the density failed. No chain need ever come here, so that only ends a climb."""
-        if not isinstance(self._memory.error, Exception):
-            return False
-        self._memory.error, self._memory.status[STOP] = None, 0
-        return True
 
     def _laid_out(self, values: Vector) -> Vector:
         values = np.atleast_2d(values)

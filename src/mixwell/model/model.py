@@ -192,6 +192,7 @@ class Reported:
     Attributes:
         value: The whole array or, with `elements`, a vector of just those.
         by_default: False for one that is kept only when `keep` names it.
+        generated: It comes after `Model.generate`, and is NaN in a draw for which that fails.
     """
 
     name: str
@@ -202,6 +203,7 @@ class Reported:
     elements: tuple[int, ...] | None = None
     by_default: bool = True
     constants: tuple[int, ...] = ()
+    generated: bool = False
 
 
 @dataclass(frozen=True, eq=False)

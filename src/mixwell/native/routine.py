@@ -53,6 +53,13 @@ class Memory:
         stream = np.random.SFC64(compiled).state["state"]["state"].copy()
         return cls(np.zeros(size), stream, np.random.Generator(np.random.SFC64(python)))
 
+    def forgive(self) -> bool:
+        """Clear an error from a point where no chain need ever come, and say if there was one."""
+        if not isinstance(self.error, Exception):
+            return False
+        self.error, self.status[STOP] = None, 0
+        return True
+
 
 class Bound:
     """A routine with the frame of one chain. Only that chain's thread may call it."""

@@ -29,6 +29,7 @@ from mixwell.planner.forward import draw_forward
 from mixwell.planner.kept import concerns_of
 from mixwell.planner.noisy import sample_noisy
 from mixwell.planner.record import Recorder
+from mixwell.planner.scouting import scouting
 from mixwell.planner.starts import Starter
 from mixwell.planner.target import make_target
 from mixwell.planner.undefined import count_undefined
@@ -63,7 +64,7 @@ def plan(
     sample_continuous(draft)
     if is_complete or (sampler is not None and draft.search is None):
         _watch_for_modes(draft, is_complete)
-    return _finished(draft, keep)
+    return _finished(draft, keep, may_scout=sampler is None)
 
 
 def sample_continuous(draft: Draft) -> None:
@@ -95,10 +96,11 @@ def _watch_for_modes(draft: Draft, sets_target: bool) -> None:
         draft.target, draft.targeted = target, set(sampled)
 
 
-def _finished(draft: Draft, keep: Sequence[str] | None) -> Program:
+def _finished(draft: Draft, keep: Sequence[str] | None, may_scout: bool) -> Program:
     recorder = Recorder(draft, keep)
     joint = None if draft.whole else _joint_density(draft)
     starter = Starter(draft, joint, recorder)
+    search = draft.search or (scouting(draft, starter) if may_scout else None)
     return Program(
         draft.state.size,
         draft.steps,
@@ -107,7 +109,7 @@ def _finished(draft: Draft, keep: Sequence[str] | None) -> Program:
         recorder.record,
         joint,
         (*draft.rows, *_missing_rows(draft.model)),
-        concerns=concerns_of(draft, recorder.quantities),
+        concerns=concerns_of(draft, recorder, search),
         routines=(*starter.routines, *draft.routines),
         **draft.extras,
     )

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mixwell.distributions.supports import Affine, Bounded, Increasing, SumToZero, Support
+from mixwell.kernels.modes import ModeSearch
 from mixwell.native.frame import Integers, Vector
+from mixwell.planner.checking import scratch
 from mixwell.planner.draft import Draft
+from mixwell.planner.record import Recorder
 from mixwell.quantity import Quantity
+
+_MOST_REPLAYS = 20_000
 
 
 class Kept(NamedTuple):
@@ -21,19 +28,60 @@ class Kept(NamedTuple):
 
 
 def concerns_of(
-    draft: Draft, quantities: Sequence[Quantity]
+    draft: Draft, recorder: Recorder, make_search: Callable[..., ModeSearch] | None
 ) -> Callable[[Vector, Integers], Sequence[str]] | None:
-    """The draft's tests of the draws, and if they pass, its search for other modes."""
-    kept = _kept(draft, quantities) if draft.search or draft.tests else None
-    if kept is None:
+    """Why generated quantities failed, the draft's tests, and if those pass, the search."""
+    is_wanted = make_search or draft.tests or recorder.fallible
+    if not is_wanted or (kept := _kept(draft, recorder.quantities)) is None:
         return None
-    tests, search = draft.tests, draft.search and draft.search(draft.state.size, *kept)
+    tests = draft.tests
+    search = make_search and make_search(draft.state.size, *kept, signed=_signed(draft))
 
     def concerns(rows: Vector, status: Integers) -> Sequence[str]:
         found = [problem for test in tests for problem in test(kept, rows, status)]
-        return found if found or search is None else search(rows, status)
+        if search is not None and not found:
+            found += search(rows, status)
+        return [*_failures(draft, recorder, kept, rows), *found]
 
     return concerns
+
+
+def _signed(draft: Draft) -> list[slice]:
+    """The places, among the sampled numbers, of each unknown that can be negated."""
+    found, first = [], 0
+    for unknown in draft.sampled:
+        if _has_either_sign(unknown.support):
+            found.append(slice(first, first + unknown.buffer.size))
+        first += unknown.buffer.size
+    return found
+
+
+def _has_either_sign(support: Support) -> bool:
+    if isinstance(support, Increasing) or not isinstance(support, Bounded):
+        return isinstance(support, Affine | SumToZero)
+    return not support.discrete and support.low.equals(-math.inf) and support.high.equals(math.inf)
+
+
+def _failures(draft: Draft, recorder: Recorder, kept: Kept, rows: Vector) -> list[str]:
+    """Why some draws have no generated quantities, found by making those again."""
+    if not recorder.fallible:
+        return []
+    suspects = np.argwhere(np.isnan(rows[:, :, recorder.fallible[0]]))
+    failed = [(c, d) for c, d in suspects if np.isnan(rows[c, d, recorder.fallible]).all()]
+    if not failed:
+        return []
+    record = recorder.record.bind(memory := scratch(draft))
+    row = np.empty(rows.shape[2])
+    # A failure that rests on random draws comes again about as often as it did in the run.
+    for attempt in range(min(20 * rows.shape[0] * rows.shape[1] // len(failed), _MOST_REPLAYS)):
+        memory.state[kept.slots] = rows[failed[attempt % len(failed)]][kept.columns]
+        record(None, row)
+        if (fault := record.fault()) is not None:
+            return [
+                "The generated quantities failed at some draws, and are NaN there. The draws of "
+                f"the parameters are unaffected. One such failure: {fault}"
+            ]
+    return []
 
 
 def _kept(draft: Draft, quantities: Sequence[Quantity]) -> Kept | None:
@@ -41,7 +89,7 @@ def _kept(draft: Draft, quantities: Sequence[Quantity]) -> Kept | None:
     unknowns, state = draft.sampled, draft.state
     firsts = np.cumsum([0, *(quantity.size for quantity in quantities)])
     held = {q.name: (q, first) for q, first in zip(quantities, firsts) if q.role != "tracked"}
-    columns, slots, positions = [], [], []
+    columns, slots, positions = [np.empty(0, np.int64)], [np.empty(0, np.int64)], []
     for unknown in unknowns:
         if unknown.name not in held:
             return None

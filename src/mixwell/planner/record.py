@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mixwell import ir
+from mixwell.codegen.routine import offsets
 from mixwell.errors import SettingError
+from mixwell.ir.graph import statements_behind
 from mixwell.ir.passes import schedule
-from mixwell.ir.statements import STREAM, reads_of, writes_of
+from mixwell.ir.statements import STREAM, Check, every, reads_of, writes_of
 from mixwell.model import Reported, Unknown
 from mixwell.model.values import unknown_name
 from mixwell.planner.draft import Draft
@@ -26,6 +29,7 @@ class Recorder:
     Attributes:
         record: Draws the unknowns that have left the density, and writes the row.
         report: Writes the row from the state as it is.
+        fallible: The first column of each quantity that is NaN where `Model.generate` fails.
     """
 
     def __init__(self, draft: Draft, keep: Sequence[str] | None) -> None:
@@ -37,22 +41,46 @@ class Recorder:
         if keep is not None and not keep:
             raise SettingError("keep is empty; leave it out to keep every unknown")
         scanned = {unknown.name for unknown in draft.sampled}
-        quantities, row = [], []
-        with ir.recording() as body:
-            ir.emit(*model.generate)
-            for reported in model.reported:
-                kept = reported.by_default if keep is None else reported.name in keep
-                if kept or (reported.role != "tracked" and reported.name in scanned):
-                    row.append(ir.Buffer(reported.name, [a.size for a in reported.value.axes]))
-                    ir.assign(row[-1], reported.value)
-                    quantities.append(_quantity(draft, reported, kept))
-                elif reported.role != "tracked":
-                    quantities.append(
-                        _quantity(draft, replace(reported, elements=(), constants=()), kept)
-                    )
-        self.quantities = tuple(quantities)
+        quantities, written = [], {}
+        for reported in model.reported:
+            kept = reported.by_default if keep is None else reported.name in keep
+            if kept or (reported.role != "tracked" and reported.name in scanned):
+                written[ir.Buffer(reported.name, [a.size for a in reported.value.axes])] = reported
+                quantities.append(_quantity(draft, reported, kept))
+            elif reported.role != "tracked":
+                quantities.append(
+                    _quantity(draft, replace(reported, elements=(), constants=()), kept)
+                )
+        self.quantities, row = tuple(quantities), list(written)
+        body, blanked = _writing(model.generate, written)
+        self.fallible = [offsets(row)[buffer] for buffer in blanked]
         self.report = draft.state.routine(body, b=row)
-        self.record = draft.state.routine(after_redraws(draft.redraws, tuple(body)), b=row)
+        self.record = draft.state.routine(after_redraws(draft.redraws, body), b=row)
+
+
+def _writing(
+    generate: ir.Body, row: Mapping[ir.Buffer, Reported]
+) -> tuple[ir.Body, list[ir.Buffer]]:
+    """Statements that write a row, and the parts of it that a failed check leaves as NaN."""
+    generated = [buffer for buffer, reported in row.items() if reported.generated]
+    with ir.recording() as last:
+        ir.emit(*generate)
+        for buffer in generated:
+            ir.assign(buffer, row[buffer].value)
+    may_fail_early = _may_reject(statements_behind(reads_of(last)))
+    blanked = generated if may_fail_early or _may_reject(last) else []
+    with ir.recording() as first:
+        for buffer, reported in row.items():
+            if not reported.generated:
+                ir.assign(buffer, reported.value)
+            elif blanked:
+                ir.assign(buffer, ir.Tensor(buffer.shape, ir.const(math.nan)))
+    # What is derived is otherwise worked out ahead of all the statements.
+    return (*schedule(first), *schedule(last)) if may_fail_early else (*first, *last), blanked
+
+
+def _may_reject(body: Iterable[ir.Statement]) -> bool:
+    return any(isinstance(each, Check) and not each.fault.fatal for each in every(body))
 
 
 def _quantity(draft: Draft, reported: Reported, kept: bool) -> Quantity:

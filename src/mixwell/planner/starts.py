@@ -46,7 +46,7 @@ class Starter:
         self.discrete = [unknown for unknown in draft.sampled if unknown.discrete]
 
     @cached_property
-    def _target(self) -> Target:
+    def target(self) -> Target:
         """All the continuous unknowns of the scan."""
         draft = self.draft
         coordinates = [unknown for unknown in draft.sampled if not unknown.discrete]
@@ -57,7 +57,7 @@ class Starter:
     @property
     def routines(self) -> list[Routine]:
         """What every search binds."""
-        target = self._target
+        target = self.target
         unused = self.joint and not self.draft.search
         own = [] if unused else [target.pull, target.gradient or target.log_density]
         return [*own, target.push] if target.size else own
@@ -69,7 +69,7 @@ class Starter:
                 self._disperse(memory)
             else:
                 self._pilots.start(memory)
-                self._prepare(memory)
+                self.prepare(memory)
             return None
         self._search(memory, given)
         row = np.empty(sum(quantity.size for quantity in self.recorder.quantities))
@@ -77,7 +77,7 @@ class Starter:
         if not given.keys().isdisjoint(unknown.buffer for unknown in self.draft.redrawn):
             self._impose(memory, given)
             self.recorder.report.bind(memory)(None, row)
-        self._prepare(memory)
+        self.prepare(memory)
         return row
 
     @cached_property
@@ -94,9 +94,10 @@ class Starter:
     def _disperse(self, memory: Memory) -> None:
         self._search(memory, {})
         self._leave_absurdity(memory)
-        self._prepare(memory)
+        self.prepare(memory)
 
-    def _prepare(self, memory: Memory) -> None:
+    def prepare(self, memory: Memory) -> None:
+        """Fill the rest of a state whose unknowns are there."""
         for prepare in self.draft.preparations:
             prepare(memory)
 
@@ -121,8 +122,8 @@ class Starter:
             np.copyto(self.draft.state.view(memory, buffer), values, where=~np.isnan(values))
 
     def _search(self, memory: Memory, given: Given) -> None:
-        draft, size, rng = self.draft, self._target.size, memory.generator
-        push = self._target.push.bind(memory) if size else None
+        draft, size, rng = self.draft, self.target.size, memory.generator
+        push = self.target.push.bind(memory) if size else None
         height, point = self._height(memory), self.draft.state.point(memory)
 
         def candidate() -> float:
@@ -165,7 +166,7 @@ class Starter:
 
     def _height(self, memory: Memory) -> Callable[[], float]:
         """Gives the state's log density, or minus infinity if no chain could move from there."""
-        target = self._target
+        target = self.target
         x, gradient = np.zeros(target.size), np.zeros(target.size)
         pull = target.pull.bind(memory) if self.joint is None else None
         density = (self.joint or target.gradient or target.log_density).bind(memory)

@@ -36,4 +36,5 @@ def make_target(coordinates: Coordinates, factors: Sequence[Factor], state: Stat
         gradient=state.routine(density, a=free, gradient=True) if smooth else None,
         push=state.routine(push, a=free),
         pull=state.routine(pull, b=free),
+        parts=tuple(buffer.size for buffer in free),
     )

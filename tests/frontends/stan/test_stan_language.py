@@ -198,10 +198,16 @@ def test_fatal_error_stops_with_its_message(program):
         mw.compile(program(source)).log_density([2.5])
 
 
-def test_a_failure_in_generated_quantities_is_reported(program):
-    source = "generated quantities {\n real<lower=0> x = normal_rng(0, 1); }"
-    with pytest.raises(mw.MixwellError, match=r"line 2.*x is -.*must be at least 0"):
-        mw.sample(program(source), seed=1)
+def test_a_failure_in_generated_quantities_leaves_them_nan_and_is_reported(program):
+    source = """parameters { real a; } transformed parameters { real b = 2 * a; }
+    model { a ~ normal(2, 1); }
+    generated quantities { int n = 1; real<lower=0> x = a; }"""
+    fit = mw.sample(program(source), seed=1)
+    failed = fit["a"] < 0
+    assert failed.any() and np.array_equal(fit["b"], 2 * fit["a"])
+    assert np.array_equal(fit["x"], np.where(failed, np.nan, fit["a"]), equal_nan=True)
+    assert np.array_equal(np.isnan(fit["n"]), failed)
+    assert any("line 3" in p and "must be at least 0" in p for p in fit.problems)
 
 
 def test_print_writes_each_time_it_is_reached(program, capsys):

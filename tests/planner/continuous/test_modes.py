@@ -56,3 +56,66 @@ def test_a_relabelling_is_named(second):
     fit = mw.sample(mixture, {"y": y}, chains=2, draws=1000, init=init, seed=1)
     assert any("relabelling" in problem and "mu[0], mu[1]" in problem for problem in fit.problems)
     assert not any("another mode" in problem for problem in fit.problems)
+
+
+def test_a_sign_flip_is_found_among_many_coordinates():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(rng.normal(size=(320, 1)) * [0.9, 0.6, -0.7]))
+
+    def factor_model(centre):
+        loadings = mw.param("loadings", dist.Normal(np.array([centre, 0, 0]), 0.5))
+        scores = mw.param("scores", dist.Normal(0, 1), shape=(320, 1))
+        mw.observe("y", dist.Poisson(log_rate=scores * loadings), y)
+
+    def missed(centre):
+        init = {"loadings": [0.9, 0.6, -0.7], "scores": np.log(y[:, :1] + 0.5)}
+        fit = mw.sample(factor_model, {"centre": centre}, init=init, draws=400, seed=1)
+        return any("another mode" in problem for problem in fit.problems)
+
+    # A prior centred on c makes the mirror image exp(-7 c) times as likely.
+    assert missed(0.0) and not missed(3.0)
+
+
+@pytest.mark.parametrize(("centre", "is_missed"), [(0.0, True), (3.0, False)])
+def test_a_mode_is_found_with_a_discrete_unknown_in_the_scan(centre, is_missed):
+    def model():
+        z = mw.param("z", dist.Bernoulli(0.5), shape=5)
+        mw.factor("alike", 0.5 * (z == np.roll(z, 1)))
+        x = mw.param("x", dist.Normal(centre, 1))
+        mw.observe("y", dist.Normal(x**2 + 0.2 * z, 0.5), np.full(5, 9.0))
+
+    fit = mw.sample(model, init={"x": 3.0}, seed=1)
+    assert fit.converged != is_missed
+    assert all("another mode" in problem and "x = -" in problem for problem in fit.problems)
+
+
+def levelling(prior, depth):
+    def model():
+        x = mw.param("x", prior)
+        mw.param("other", dist.Normal(0, 1))
+        mw.factor("floor", np.logaddexp(-0.5 * x**2, -depth))
+
+    return model
+
+
+@pytest.mark.parametrize(
+    ("prior", "depth", "words"),
+    [
+        (dist.Flat(), 12, "improper"),
+        (dist.Flat(), 40, "improper"),
+        (dist.Normal(0, 1e9), 18, "flat tail"),  # It holds 94% of the mass.
+        (dist.Normal(0, 1e3), 18, None),  # And here 0.002%.
+    ],
+)
+def test_a_tail_that_levels_off(prior, depth, words):
+    fit = mw.sample(levelling(prior, depth), init={"x": 0.0}, seed=1, draws=1000)
+    assert fit.converged if words is None else any(words in p for p in fit.problems)
+
+
+def test_a_scale_whose_logarithm_has_a_flat_prior_is_improper():
+    def model():
+        tau = mw.param("tau", dist.HalfNormal(10))
+        mw.factor("jeffreys", -np.log(tau))
+        mw.observe("y", dist.Normal(0, np.sqrt(1 + tau**2)), np.tile([-2.0, 2.0], 12))
+
+    assert any("improper" in p and "tau" in p for p in mw.sample(model, seed=1).problems)

@@ -204,14 +204,14 @@ class Context:
 
         Args:
             describe: Gives the message from `values`.
-            fatal: Whether a failure stops the run. Otherwise it rejects the point, except in
-                generated quantities, where there is none to reject.
+            fatal: Whether a failure stops the run. Otherwise it rejects the point, or leaves the
+                draw's generated quantities as NaN.
         """
         condition = ir.cast(condition, ir.BOOL)
         numbers = [ir.const(value) for value in values]
         if condition.equals(True) or self._is_settled(condition, describe, numbers):
             return
-        fault = ir.Fault(describe, self.position, fatal or self.section == "generated quantities")
+        fault = ir.Fault(describe, self.position, fatal)
         recorded = tuple(ir.cast(number, ir.FLOAT) for number in numbers)
         checks = nest(self.plate, [Check(~self.mask | condition, fault, recorded)])
         if self.plate:  # Counting the failures is vectorised, which a loop that can leave is not.

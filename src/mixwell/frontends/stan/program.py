@@ -232,4 +232,5 @@ class _Builder:
             tensor = variable.shared().tensor
             shape = tuple(axis.size for axis in tensor.axes)
             if math.prod(shape):
-                self.reported.append(Reported(label, tensor, shape, role))
+                generated = self.context.section == "generated quantities"
+                self.reported.append(Reported(label, tensor, shape, role, generated=generated))

@@ -67,6 +67,7 @@ class Standardised:
             push=self.state.routine(self._push(), a=self.free),
             pull=self.state.routine(self._pull(), b=self.free),
             leading=self.others.size,
+            parts=tuple(buffer.size for buffer in self.free),
             retune=self.retune if self.hierarchy.tuning.needed else None,
         )
 

@@ -14,7 +14,7 @@ _GOOD_FIT = 0.1  # The error in the log density at which a fitted normal will do
 
 
 def fit_normal(
-    log_density: Callable[[Expr], Expr], mean: Expr, sd: Expr
+    log_density: Callable[[Expr], Expr], mean: Expr, sd: Expr, most_fits: int = _MOST_FITS
 ) -> tuple[Expr, Expr, Expr]:
     """Put parabolas through three points of the log density, until one predicts a fourth.
 
@@ -28,7 +28,7 @@ def fit_normal(
         ir.store(buffer, (), start)
     ir.store(peak, (), log_density(centre[()]))
     fitted = ir.local((), ir.INT, zero=True)
-    with ir.repeat((error[()] > _GOOD_FIT) & (fitted[()] < _MOST_FITS)):
+    with ir.repeat((error[()] > _GOOD_FIT) & (fitted[()] < most_fits)):
         ir.accumulate(fitted, (), 1)
         left, right = (log_density(centre[()] + s * scale[()]) for s in (-1, 1))
         bend, slope = ir.hold(2.0 * peak[()] - left - right), ir.hold(0.5 * (right - left))

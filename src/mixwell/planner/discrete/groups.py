@@ -15,15 +15,17 @@ from functools import partial
 import numpy as np
 
 from mixwell import ir
-from mixwell.distributions import MultivariateNormal, Normal, Uniform
+from mixwell.distributions import MultivariateNormal, Normal, Uniform, Univariate
 from mixwell.distributions.location import Symmetric
 from mixwell.ir import Buffer, Expr, Tensor
 from mixwell.model import Factor, Unknown, fixing
+from mixwell.model.coordinates import bounds_of
 from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional, recomputed
 from mixwell.planner.continuous import collapse
 from mixwell.planner.dependence import expressions_of, is_read, links
-from mixwell.planner.discrete.fitting import FROM_PRIOR, fit_normal, relative, with_prior
+from mixwell.planner.discrete.fitting import FROM_PRIOR, relative, with_prior
+from mixwell.planner.discrete.guides import Guide
 from mixwell.planner.discrete.values import Values, choose_by_log, operations, or_impossible
 from mixwell.planner.draft import Draft
 from mixwell.planner.tables import Groups, Integers
@@ -70,6 +72,10 @@ def _by_numbers(unknown: Unknown) -> tuple[Unknown, Expr] | None:
         plate = (*plate, k := ir.Index(unknown.event_shape[0]))
         guide = Normal(law.mean.at(k), ir.sqrt(law.cov.at(k, k)))
         [spread] = (matrix.at(k, k) for name, matrix in law.given.items() if name != "mean")
+    elif isinstance(law, Univariate) and law.proper and not law.discrete:
+        if not all(map(ir.is_fixed, bounds_of(law.support))):
+            return None
+        return unknown, sum((tensor.sum() for tensor in law.tensors()), ir.const(0.0))
     else:
         return None
     prior = replace(prior, plate=plate, distribution=guide, value=Tensor.of(unknown.buffer[plate]))
@@ -119,21 +125,20 @@ class _Member:
     def read(self, j: Expr) -> Expr:
         return self.unknown.buffer[self.conditional.subscripts(j)]
 
-    def prior(self, j: Expr, changing: Sequence[Buffer]) -> Symmetric:
+    def prior(self, j: Expr, changing: Sequence[Buffer]) -> Guide:
         assert self.unknown.prior is not None
         row = self.unknown.prior.rewritten(partial(ir.inline, roots=changing))
         row = row.rewritten(fixing(row.plate, self.conditional.subscripts(j)))
         law = row.rewritten(recomputed(expressions_of(row), changing)).distribution
-        assert isinstance(law, Symmetric)
-        return law
+        assert isinstance(law, Univariate)
+        return Guide(law)
 
     def log_density(self, j: Expr, x: Expr) -> Expr:
         self.conditional.write(j, x)
         return ir.hold(self.conditional.log_density(j))
 
-    def fit(self, j: Expr, prior: Symmetric) -> tuple[Expr, Expr]:
-        start = ir.hold(prior.loc.body), ir.hold(prior.scale.body)
-        return fit_normal(partial(self.log_density, j), *start)[1:]
+    def fit(self, j: Expr, prior: Guide) -> tuple[Expr, Expr]:
+        return prior.fit(partial(self.log_density, j))
 
 
 class Group:
@@ -201,13 +206,20 @@ class Group:
             for member, j in each():
                 member.conditional.write(j, value(member, j))
 
+        def fit(member: _Member, k: Expr, j: Expr) -> tuple[Expr, Expr]:
+            return fits[member][k, j, 0], fits[member][k, j, 1]
+
+        def typical(member: _Member, j: Expr) -> Expr:
+            prior = member.prior(j, self.changing)
+            return prior.value(prior.start()[0])
+
         def log_weight(k: Expr) -> Expr:
             """The state's log density, less that of proposing it."""
             totals = ir.local([2], zero=True, name="totals")
             for member, j in each():
-                fitted = Normal(fits[member][k, j, 0], fits[member][k, j, 1])
-                for part, law in enumerate([fitted, member.prior(j, self.changing)]):
-                    ir.accumulate(totals, part, law.log_pdf(Tensor.of(member.read(j))))
+                prior = member.prior(j, self.changing)
+                for part, log in enumerate(prior.log_densities(member.read(j), *fit(member, k, j))):
+                    ir.accumulate(totals, part, log)
             return ir.hold(self._height() - shares[k] - with_prior(totals[0], totals[1]))
 
         old, masses = ir.hold(buffer[at]), ir.local([count], name="masses")
@@ -215,15 +227,16 @@ class Group:
             ir.store(olds[member], j, member.read(j))
         with ir.loop(count) as k:
             ir.store(buffer, at, low + k)
-            fill(lambda member, j: member.prior(j, self.changing).loc.body)
+            fill(typical)
             with ir.loop(_PASSES):
                 for member, j in each():
-                    centre, scale = member.fit(j, member.prior(j, self.changing))
-                    member.conditional.write(j, centre)
+                    centre, scale = member.fit(j, prior := member.prior(j, self.changing))
+                    member.conditional.write(j, prior.value(centre))
                     ir.assign(fits[member], ir.stack([centre, scale]), (k, j))
             ir.store(masses, k, self._height())
             for member, j in each():
-                ir.accumulate(masses, k, ir.log(math.sqrt(2 * math.pi) * fits[member][k, j, 1]))
+                width = member.prior(j, self.changing).log_width(*fit(member, k, j))
+                ir.accumulate(masses, k, 0.5 * math.log(2 * math.pi) + width)
         shares = relative(count, lambda k: or_impossible(masses[k]))
 
         def restore() -> None:
@@ -234,11 +247,7 @@ class Group:
         before, wide = log_weight(old - low), ir.hold(ir.random("uniform") < FROM_PRIOR)
         new = ir.hold(choose_by_log(count, shares.__getitem__, old - low))
         ir.store(buffer, at, low + new)
-        fill(
-            lambda m, j: _proposed(
-                wide, m.prior(j, self.changing), fits[m][new, j, 0], fits[m][new, j, 1]
-            )
-        )
+        fill(lambda m, j: m.prior(j, self.changing).proposed(wide, *fit(m, new, j)))
         accepted = ir.hold(log_weight(new) - before > -ir.random("exponential"))
         with ir.when(~accepted):
             restore()
@@ -247,14 +256,9 @@ class Group:
     def _refresh(self, member: _Member, j: Expr) -> None:
         old, prior = ir.hold(member.read(j)), member.prior(j, self.changing)
         centre, scale = member.fit(j, prior)
-        new = _proposed(ir.random("uniform") < FROM_PRIOR, prior, centre, scale)
+        new = prior.proposed(ir.random("uniform") < FROM_PRIOR, centre, scale)
         before, after = (
-            member.log_density(j, x)
-            - with_prior(*(law.log_pdf(Tensor.of(x)) for law in (Normal(centre, scale), prior)))
+            member.log_density(j, x) - with_prior(*prior.log_densities(x, centre, scale))
             for x in (old, new)
         )
         member.conditional.write(j, ir.select(after - before > -ir.random("exponential"), new, old))
-
-
-def _proposed(wide: Expr, prior: Symmetric, centre: Expr, scale: Expr) -> Expr:
-    return ir.hold(ir.select(wide, prior.random().body, centre + scale * ir.random("normal")))

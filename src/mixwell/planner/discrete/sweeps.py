@@ -7,6 +7,7 @@ from mixwell.kernels import steps
 from mixwell.model import Unknown
 from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional, recomputed
+from mixwell.planner.discrete.blocks import draw_blocks
 from mixwell.planner.discrete.carrying import carrying, shifted_by
 from mixwell.planner.discrete.labels import redraw_labels, weights_of
 from mixwell.planner.discrete.serial import Serial
@@ -23,11 +24,13 @@ _SWAPS = 2  # After each sweep over elements that depend on each other.
 def sweep_discrete(draft: Draft) -> None:
     """Give each discrete unknown that is left a step of its own."""
     finite = finite_values(draft.model.unknowns)
-    for unknown in [unknown for unknown in draft.waiting if unknown.discrete]:
+    unknowns = [unknown for unknown in draft.waiting if unknown.discrete]
+    for unknown in unknowns:
         step, method, reason = _step(draft, unknown, finite.get(unknown.buffer))
         draft.sample([unknown], [step], [PlanRow((unknown.name,), method, reason)])
         if unknown.buffer in finite:
             _carry(draft, unknown, finite[unknown.buffer])
+    draw_blocks(draft, unknowns, finite)
 
 
 def _carry(draft: Draft, label: Unknown, values: Values) -> None:
