@@ -103,6 +103,47 @@ def filtered(group):
     return mw.scan(lambda level, push: (0.3 * level + push,) * 2, 0.0, u)[1][group]
 
 
+def saturated(group):
+    u = mw.param("u", dist.Normal(0, _scale("s")), shape=GROUPS)
+    return mw.scan(lambda level, push: (0.3 * np.tanh(level) + push,) * 2, 0.0, u)[1][group]
+
+
+def summed_steps(group):
+    return _scale("s") * np.cumsum(mw.param("u", dist.Normal(0, 1), shape=GROUPS))[group]
+
+
+def _tied(name, residuals, sd):
+    mw.observe(name, dist.Normal(residuals, sd), np.zeros(residuals.shape))
+
+
+def level_and_slope(group):
+    u = mw.param("u", dist.Normal(0, 2), shape=GROUPS)
+    v = mw.param("v", dist.Normal(0, 1), shape=GROUPS - 1)
+    _tied("steps", u[1:] - u[:-1] - v, _scale("s"))
+    _tied("bends", v[1:] - v[:-1], _scale("t"))
+    return u[group]
+
+
+def seasons(group):
+    u = mw.param("u", dist.Normal(0, 2), shape=2 * GROUPS)
+    _tied("cycles", u[np.arange(17)[:, None] + np.arange(8)].sum(axis=1), _scale("s"))
+    return u[2 * group]
+
+
+def constrained_series(group):
+    u = mw.param("u", dist.Normal(0, 2), shape=GROUPS)
+    _tied("steps", u[1:] - u[:-1], _scale("s"))
+    mw.observe("total", dist.Normal(u.sum(), 0.1), 0.5)
+    return _mean() + u[group]
+
+
+def many_and_few(group):
+    u = mw.param("u", dist.Normal(0, _scale("s")), shape=ROWS - 8)
+    v = mw.param("v", dist.Normal(_mean(), _scale("t")), shape=7)
+    b = mw.param("b", dist.Normal(0, 2), shape=8)
+    return u[np.arange(ROWS) % 40] + X * v[OTHER] + 0.3 * DESIGN @ b
+
+
 def switched(group):
     u = mw.param("u", dist.Normal(_mean(), _scale("s")), shape=GROUPS)
     return np.where(X > 0, u[group] * X, _mean("b"))
@@ -172,6 +213,12 @@ PREDICTORS = {
         factored_process,
         series,
         filtered,
+        saturated,
+        summed_steps,
+        level_and_slope,
+        seasons,
+        constrained_series,
+        many_and_few,
         switched,
         table,
         three_levels,

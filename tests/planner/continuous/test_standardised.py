@@ -12,7 +12,8 @@ from mixwell.native.routine import Memory
 from mixwell.planner.continuous import plan_continuous
 from mixwell.planner.state import State
 
-INEXACT = {"log_normal", "heavy_tailed", "paired", "filtered", "positive_series"}
+INEXACT = {"log_normal", "heavy_tailed", "paired", "saturated", "positive_series"}
+INEXACT |= {"constrained_series"}
 SCHOOLS = {
     "y": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
     "sigma": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),

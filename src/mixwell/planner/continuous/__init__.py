@@ -19,9 +19,9 @@ from mixwell.native.routine import Memory, Routine
 from mixwell.planner.conditional import Conditional
 from mixwell.planner.continuous.bounds import tightened
 from mixwell.planner.continuous.collapsing import collapse, collapse_rows
-from mixwell.planner.continuous.effects import roots_in
 from mixwell.planner.continuous.hierarchy import find_hierarchy
 from mixwell.planner.continuous.jumps import jumping
+from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.continuous.standardised import Standardised
 from mixwell.planner.draft import names_of
 from mixwell.planner.state import State

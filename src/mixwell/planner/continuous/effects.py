@@ -7,8 +7,8 @@ A series, whose prior reads its own elements, stays on the scale on which that p
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,15 @@ from mixwell.ir import Buffer, Expr, Index, Tensor, linalg
 from mixwell.model import Factor, Unknown, across
 from mixwell.model.coordinates import bounds_of
 from mixwell.planner.continuous.least_squares import as_normal
+from mixwell.planner.continuous.reading import exposed, loads_of, roots_in
+from mixwell.planner.continuous.recurrences import recurrence_of
 from mixwell.planner.dependence import expressions_of
 from mixwell.planner.tables import Integers, sizes, table, values_of
 
 #: From this size on, an array is worth standardising even if nothing scales it.
 LARGE = 50
+#: Up to this many effects leave their scale so uncertain that it moves their mean.
+FEW = 32
 _SHORTEST_SERIES = 8
 
 
@@ -43,6 +47,9 @@ class Effect:
         normal: Whether `density` is that of a standard normal, or for a series a constant.
         centred: Whether the prior's scale depends on what is being sampled.
         optional: Whether it is here only for its size.
+        flat: Whether it is a mere coefficient, which is here for the effects that it is added to.
+            Its prior, if it has one, stays among the factors.
+        replaced: What is derived from the unknown, and is simpler as a function of `standard`.
     """
 
     unknown: Unknown
@@ -58,18 +65,19 @@ class Effect:
     centred: bool = True
     optional: bool = False
     series: bool = False
+    flat: bool = False
+    replaced: Mapping[Buffer, Tensor] = field(default_factory=dict)
 
     @property
     def value(self) -> Tensor:
         return (self.linear.apply(ir.exp) if self.logged else self.linear).stored(self.unknown.name)
 
 
-def roots_in(*values: Tensor | Expr) -> frozenset[Buffer]:
-    return ir.roots_of(buffer for value in values for buffer in Tensor.of(value).body.reads)
-
-
 def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list[Effect]:
-    """The unknowns worth standardising, each after those that its prior reads."""
+    """The unknowns worth standardising, each after those that its prior reads.
+
+    Coefficients that may be worth standardising along with them come first.
+    """
     moving = frozenset(unknown.buffer for unknown in unknowns)
     bounding = roots_in(
         *(
@@ -80,6 +88,7 @@ def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list
         )
     )
     waiting: dict[Buffer, Effect] = {}
+    plain: list[Unknown] = []
     for unknown in unknowns:
         if _is_mostly_observed(unknown, factors):
             continue
@@ -88,13 +97,30 @@ def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list
             effect = _series(unknown, own, logged) or _whitened(unknown, own, logged, moving)
             if effect is not None:
                 waiting[unknown.buffer] = effect
+            elif not logged and unknown.buffer.size <= FEW:
+                plain.append(unknown)
     ordered: list[Effect] = []
     while waiting:
         ready = [b for b, e in waiting.items() if waiting.keys().isdisjoint(roots_in(e.linear))]
         ordered += [waiting.pop(buffer) for buffer in ready]
         if not ready:  # Priors that go round in a circle: one stays as it is.
             waiting.popitem()
-    return ordered
+    return [*_coefficients(plain, ordered, factors), *ordered]
+
+
+def _coefficients(
+    unknowns: Sequence[Unknown], effects: Sequence[Effect], factors: Sequence[Factor]
+) -> Iterator[Effect]:
+    """Those of the unknowns that share a factor with effects, if some effects are few."""
+    if not any(max(e.standard.shape, default=1) <= FEW and not e.series for e in effects):
+        return
+    buffers = {effect.unknown.buffer for effect in effects}
+    shared = frozenset().union(*(f.roots for f in factors if not buffers.isdisjoint(f.roots)))
+    for unknown in unknowns:
+        if unknown.buffer in shared:
+            standard = Buffer(unknown.name, unknown.buffer.shape)
+            tensors = Tensor.of(standard), Tensor.of(unknown.buffer)
+            yield Effect(unknown, standard, *tensors, logged=False, centred=False, flat=True)
 
 
 def _is_mostly_observed(unknown: Unknown, factors: Sequence[Factor]) -> bool:
@@ -237,19 +263,13 @@ def _is_scaled(buffer: Buffer, factor: Factor, moving: frozenset[Buffer]) -> boo
     return False
 
 
-def loads_of(buffer: Buffer, expr: Expr) -> Iterator[Expr]:
-    for node in ir.walk([expr], lambda node: buffer in node.reads):
-        if node.op == "load" and node.attr is buffer:
-            yield node
-
-
 def _links_neighbours(factor: Factor, buffer: Buffer) -> bool:
     """Whether a row ties an element to another, as the step of a series does."""
     if factor.size < _SHORTEST_SERIES - 1:
         return False
     if factor.distribution is not None and as_normal(factor) is None:
         return False
-    parts = [ir.inline(expr, [buffer]) for expr in expressions_of(factor)]
+    parts = [exposed(expr, factor.plate, [buffer]) for expr in expressions_of(factor)]
     loads = dict.fromkeys(load for part in parts for load in loads_of(buffer, part))
     places = [ir.ravel(load.args, buffer.shape) for load in loads if load.free]
     if len(places) < 2 or not all(ir.is_fixed(p) and p.free <= set(factor.plate) for p in places):
@@ -262,12 +282,30 @@ def _links_neighbours(factor: Factor, buffer: Buffer) -> bool:
     )
 
 
+def _innovations(unknown: Unknown, factors: Sequence[Factor]) -> Effect | None:
+    found = recurrence_of(unknown.buffer, factors)
+    if found is None:
+        return None
+    return Effect(
+        unknown,
+        found.standard,
+        found.innovations,
+        found.inverse,
+        logged=False,
+        density=found.log_jacobian,
+        conditions=(found.log_jacobian,),
+        centred=False,
+        series=True,
+        replaced=found.replaced,
+    )
+
+
 def _series(unknown: Unknown, factors: Sequence[Factor], logged: bool) -> Effect | None:
     buffer = unknown.buffer
     if buffer.size < _SHORTEST_SERIES:
         return None
     if not any(_links_neighbours(factor, buffer) for factor in factors):
-        return None
+        return None if logged else _innovations(unknown, factors)
     normal = [(f, as_normal(f)) for f in factors if buffer in roots_in(f.value)]
     steps = [(factor, *found) for factor, found in normal if found is not None]
     standard = Buffer(unknown.name, buffer.shape)

@@ -13,16 +13,13 @@ from mixwell.ir import Buffer, Expr, Index, Tensor
 from mixwell.model import Factor, Unknown
 from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional
-from mixwell.planner.continuous.effects import Effect, find_effects, loads_of, roots_in
-from mixwell.planner.continuous.fields import banded_stage, dense_stage
-from mixwell.planner.continuous.predictors import (
-    SHORT,
-    Predictor,
-    exposed,
-    is_hidden,
-    predictors_of,
-)
-from mixwell.planner.continuous.strands import Rows, Stage, Strand, chosen, diagonal_stage
+from mixwell.planner.continuous.effects import Effect, find_effects
+from mixwell.planner.continuous.fields import dense_stage
+from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage
+from mixwell.planner.continuous.predictors import Predictor, predictors_of
+from mixwell.planner.continuous.reading import SHORT, exposed, is_hidden, loads_of, roots_in
+from mixwell.planner.continuous.series import banded_stage
+from mixwell.planner.continuous.strands import Rows, Strand, chosen, diagonal_stage
 from mixwell.planner.continuous.tuning import Tuning
 
 _MOST_STRANDS = 64
@@ -31,10 +28,10 @@ _STAGES = {"diagonal": diagonal_stage, "dense": dense_stage, "banded": banded_st
 
 
 class _UnsuitableError(Exception):
-    """An effect is best left as it was written."""
+    """Some effects are best left as they were written."""
 
-    def __init__(self, effect: Effect) -> None:
-        self.effect = effect
+    def __init__(self, *effects: Effect) -> None:
+        self.effects = effects
 
 
 class Hierarchy:
@@ -54,27 +51,53 @@ class Hierarchy:
         self._factors = [f for f in factors if f not in gone] + [f for e in effects for f in e.kept]
         self.inverse: dict[Buffer, Tensor] = {}
         self._strands: list[Strand] = []
+        self._hidden: set[Buffer] = set()
         self._split()
         predictors = self._predictors()
         self._strands.sort(key=lambda strand: (strand.buffer.size, not strand.effect.logged))
         rows = Rows(predictors, self.tuning)
-        self.stages: list[Stage] = []
-        for k, strand in enumerate(self._strands):
-            stage = _STAGES[strand.kind](self._strands[k:], rows)
+        block = self._block(rows)
+        later = [s for s in self._strands if all(s is not columns.strand for columns in block)]
+        self.stages = [joint_stage(block, later, rows)] if block else []
+        while later:
+            stage = _STAGES[later[0].kind](later, rows)
             if stage is None:
-                raise _UnsuitableError(strand.effect)
+                raise _UnsuitableError(later[0].effect)
             self.stages.append(stage)
+            later = [strand for strand in later if strand not in stage.strands]
         own = sum((effect.density for effect in effects), ir.const(0.0))
         self.log_density = self._substitute(log_density_of(self._factors) + own)
         conditions = roots_in(*(self._substitute(c) for e in effects for c in e.conditions))
-        exact = [stage.exact and stage.strand.buffer not in conditions for stage in self.stages]
+        exact = [
+            stage.exact and conditions.isdisjoint(strand.buffer for strand in stage.strands)
+            for stage in self.stages
+        ]
         self.integrated = [*exact[::-1], False].index(False)
+
+    def _block(self, rows: Rows) -> list[Columns]:
+        """What is standardised together before all else. It must hold all the coefficients."""
+        flat = [strand for strand in self._strands if strand.effect.flat]
+        others = [strand for strand in self._strands if not strand.effect.flat]
+        buffers, shared = {s.buffer for s in self._strands}, rows.of(*others)
+        found = [
+            columns_of(strand, buffers, rows)
+            if strand.buffer not in self._hidden and any(p in shared for p in rows.of(strand))
+            else None
+            for strand in flat
+        ]
+        if unfit := [strand.effect for strand, columns in zip(flat, found) if columns is None]:
+            raise _UnsuitableError(*unfit)
+        block = joined([columns for columns in found if columns], others, rows)
+        if flat and not block:
+            raise _UnsuitableError(*(strand.effect for strand in flat))
+        return block
 
     def _split(self) -> None:
         """Cut each effect into strands along its short axes, where every use picks one entry."""
         whitening = ir.Substitution({})
         for effect in self.effects:
-            whitening.add(effect.unknown.buffer, effect.value.rewritten(whitening))
+            for buffer, value in {**effect.replaced, effect.unknown.buffer: effect.value}.items():
+                whitening.add(buffer, value.rewritten(whitening))
         standards = [effect.standard for effect in self.effects]
         uses = [
             (set(factor.plate), exposed(whitening(factor.log_density), factor.plate, standards))
@@ -99,9 +122,10 @@ class Hierarchy:
             if math.prod(effect.standard.shape[axis] for axis in short) > SHORT or not loads:
                 short = []
             kind = "banded" if effect.series else "dense" if dense else "diagonal"
-            self._substitute.add(
-                effect.standard, self._cut(effect, [] if effect.series else short, kind)
-            )
+            whole = effect.series or effect.flat
+            self._substitute.add(effect.standard, self._cut(effect, [] if whole else short, kind))
+            for buffer, value in effect.replaced.items():
+                self._substitute.add(buffer, value.rewritten(self._substitute))
             self._linear[effect] = effect.linear.rewritten(self._substitute)
             self.values[effect.unknown.buffer] = value = effect.value.rewritten(self._substitute)
             self._substitute.add(effect.unknown.buffer, value)
@@ -140,7 +164,8 @@ class Hierarchy:
                 continue
             rewritten = factor.rewritten(self._substitute)
             found, hidden = predictors_of(rewritten, list(effect_of), self.tuning.curve)
-            for buffer in hidden:
+            self._hidden.update(hidden)
+            for buffer in (buffer for buffer in hidden if not effect_of[buffer].flat):
                 through = [e for e in read if buffer in roots_in(self._linear[e])]
                 if not all(effect.centred for effect in through):
                     raise _UnsuitableError(effect_of[buffer])
@@ -188,9 +213,9 @@ def find_hierarchy(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> Hi
     effects = find_effects(unknowns, factors)
     largest = sorted(effects, key=lambda effect: -effect.standard.size)[:_MOST_STRANDS]
     effects = [effect for effect in effects if effect in largest]
-    while effects:
+    while not all(effect.flat for effect in effects):
         try:
             return Hierarchy(effects, factors)
         except _UnsuitableError as error:
-            effects = [effect for effect in effects if effect is not error.effect]
+            effects = [effect for effect in effects if effect not in error.effects]
     return None

@@ -14,14 +14,10 @@ from functools import cached_property
 from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index
 from mixwell.ir.derivative import is_smooth
-from mixwell.ir.traverse import identity_of
 from mixwell.model import Factor
-from mixwell.planner.continuous.effects import loads_of, roots_in
 from mixwell.planner.continuous.grouping import opened
 from mixwell.planner.continuous.least_squares import as_normal
-
-#: A sum over this many effects or fewer is written out, and each of them is treated on its own.
-SHORT = 6
+from mixwell.planner.continuous.reading import exposed, is_hidden, loads_of, roots_in
 
 
 @dataclass(eq=False)
@@ -46,32 +42,6 @@ class Predictor:
 
     def loads(self, buffer: Buffer) -> list[Expr]:
         return list(loads_of(buffer, self.value)) if buffer in self.effects else []
-
-
-def exposed(expr: Expr, plate: Sequence[Index], effects: Collection[Buffer]) -> Expr:
-    """The expression with its definitions and its short sums over effects written out."""
-
-    def unrolled(node: Expr) -> Expr | None:
-        if node.op != "reduce" or node.attr[1].size > SHORT:
-            return None
-        (kind, index), (body, start, stop) = node.attr, node.args
-        total = neutral = identity_of(kind, body)
-        for k in range(index.size):
-            term = ir.select((start <= k) & (stop > k), ir.substitute(body, {index: k}), neutral)
-            total = ir.PRIMITIVES[kind](total, term)
-        return total
-
-    def reads_effects(node: Expr) -> bool:
-        return not node.reads.isdisjoint(effects)
-
-    return ir.transform(opened(expr, plate, effects), unrolled, reads_effects)
-
-
-def is_hidden(buffer: Buffer, expr: Expr) -> bool:
-    """Whether an exposed expression reads the buffer in a block, or at moving subscripts."""
-    if any(buffer in other.roots and other is not buffer for other in expr.reads):
-        return True
-    return not all(ir.is_fixed(part) for load in loads_of(buffer, expr) for part in load.args)
 
 
 def predictors_of(

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from mixwell import ir
 from mixwell.distributions.supports import REAL
-from mixwell.ir import Buffer, Tensor
+from mixwell.ir import Buffer, Index, Tensor
 from mixwell.ir.passes import schedule
 from mixwell.ir.statements import Declare
 from mixwell.model import Unknown
 from mixwell.model.coordinates import Coordinates, bounds_of
 from mixwell.native.routine import Memory
-from mixwell.planner.continuous.effects import roots_in
 from mixwell.planner.continuous.hierarchy import Hierarchy
+from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.draft import names_of
 from mixwell.planner.state import State
 from mixwell.program import PlanRow, Target
@@ -49,7 +49,7 @@ class Standardised:
         self.others = Coordinates([_apart_from(hierarchy, unknown) for unknown in others])
         self.names, self.buffers = names_of(unknowns), [unknown.buffer for unknown in unknowns]
         stages = hierarchy.stages
-        self.noise = [Buffer("noise", stage.strand.buffer.shape) for stage in stages]
+        self.noise = [Buffer("noise", stage.noise.shape) for stage in stages]
         # A target has at least one coordinate.
         self.sampled = max(len(stages) - hierarchy.integrated, not self.others.size)
         self.free = (*self.others.free, *self.noise[: self.sampled])
@@ -75,15 +75,20 @@ class Standardised:
         """What happens to each effect, in words."""
         rows: dict[tuple[str, str], list[Unknown]] = {}
         for effect in self.hierarchy.effects:
-            own = [(k, s) for k, s in enumerate(self.hierarchy.stages) if s.strand.effect is effect]
-            what = _KINDS[own[0][1].strand.kind]
+            own = [
+                (k, stage, strand)
+                for k, stage in enumerate(self.hierarchy.stages)
+                for strand in stage.strands
+                if strand.effect is effect
+            ]
+            what = "coefficients beside a few effects" if effect.flat else _KINDS[own[0][2].kind]
             if own[0][0] >= self.sampled:
                 words = (
                     "integrated out",
                     f"{what}, exactly normal given the rest; redrawn from that",
                 )
             else:
-                how = "conditional" if all(s.exact for _, s in own) else "estimated conditional"
+                how = "conditional" if all(s.exact for _, s, _ in own) else "estimated conditional"
                 words = "gradient sampler", f"{what}, standardised by the {how} mean and precision"
             rows.setdefault(words, []).append(effect.unknown)
         return [PlanRow(names_of(unknowns), *words) for words, unknowns in rows.items()]
@@ -97,7 +102,11 @@ class Standardised:
                 value = stage.value(None).apply(ir.detach)
             else:
                 value = stage.value(Tensor.of(noise))
-            substitute.add(stage.strand.buffer, value.rewritten(substitute).stored("strand"))
+            value, first = value.rewritten(substitute).stored("strand"), 0
+            for buffer in (strand.buffer for strand in stage.strands):
+                k = Index(buffer.size)
+                substitute.add(buffer, Tensor.over([k], value.at(first + k)))
+                first += buffer.size
         return substitute
 
     def _density(self) -> ir.Body:
@@ -159,6 +168,8 @@ class Standardised:
             is_better()
             push(centres)
             tuning.guess(memory)
+            if any(effect.flat for effect in self.hierarchy.effects):
+                highest = -math.inf  # With no figures, a vague prior's width passes for height.
             is_better()
             if tuning.has_means:
                 tuning.guess(memory)

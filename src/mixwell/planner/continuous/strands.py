@@ -16,9 +16,10 @@ import numpy as np
 
 from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index, Tensor
-from mixwell.planner.continuous.effects import Effect, roots_in
+from mixwell.planner.continuous.effects import Effect
 from mixwell.planner.continuous.grouping import ONE, Grouping, by_rows
 from mixwell.planner.continuous.predictors import Predictor, linearised
+from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.continuous.tuning import Tuning
 from mixwell.planner.tables import Integers
 
@@ -40,15 +41,15 @@ class Strand:
 
 @dataclass(frozen=True)
 class Stage:
-    """A strand as an affine function of noise, given the unknowns and the strands before it.
+    """Some strands as an affine function of noise, given the unknowns and the strands before.
 
     Attributes:
-        value: Gives the strand from its noise, or its centre from None.
-        noise: The inverse, as a function of the strand's buffer.
+        value: Gives the strands, end to end, from their noise, or their centre from None.
+        noise: The inverse, as a function of the strands' buffers.
         exact: Whether the noise is exactly a standard normal, if that of later stages is.
     """
 
-    strand: Strand
+    strands: tuple[Strand, ...]
     value: Callable[[Tensor | None], Tensor]
     noise: Tensor
     log_jacobian: Expr
@@ -65,6 +66,11 @@ class Rows:
     def of(self, *strands: Strand) -> list[Predictor]:
         """The predictors that speak for any of these strands."""
         return [p for p in self.predictors if any(s.buffer in p.effects for s in strands)]
+
+    def is_simple(self, strand: Strand) -> bool:
+        """Whether each row reads one of its elements."""
+        single = all(len(p.loads(strand.buffer)) == 1 for p in self.of(strand))
+        return strand.kind == "diagonal" and single
 
     def grouping(self, plate: tuple[Index, ...], codes: Integers, group: Index) -> Grouping:
         return Grouping(plate, codes, group, self.tuning.is_steady, self.tuning.keep)
@@ -106,65 +112,107 @@ def held(expr: Expr, strand: Strand, name: str) -> Expr:
     return Tensor.over([strand.index], expr).stored(name).at(strand.index)
 
 
-def diagonal_stage(remaining: Sequence[Strand], rows: Rows) -> Stage:
-    """The stage for the first of the strands that remain."""
-    own = remaining[0]
-    chain, parents = _nested(remaining, rows)
-    count = len(chain)
-    # Entry [a][b], for b <= a, couples each element of strand a with its ancestor in strand b.
-    precision = [[ir.const(0.0)] * (a + 1) for a in range(count)]
-    shift = [ir.const(0.0)] * count
-    exact = all(strand.effect.normal for strand in chain)
-    for predictor in rows.of(*chain):
+class Nest:
+    """The parabola in the first of some strands and in later ones, each nested in the one before.
+
+    Attributes:
+        size: The number of their elements.
+        exact: Whether it is their very log density.
+    """
+
+    def __init__(self, strands: Sequence[Strand], rows: Rows) -> None:
+        self.chain, self._parents = nested(strands, rows) if strands else ([], [])
+        self.size = sum(strand.buffer.size for strand in self.chain)
+        self.exact = all(strand.effect.normal for strand in self.chain)
+        self._rows = rows
+        # Entry [a][b], for b <= a, couples each element of strand a with its ancestor in strand b.
+        self.precision = [[ir.const(0.0)] * (a + 1) for a in range(len(self.chain))]
+        self.shift = [ir.const(0.0)] * len(self.chain)
+        self._border = [ir.const(0.0)] * len(self.chain)
+
+    def add(
+        self, predictor: Predictor, remaining: Sequence[Strand], column: Expr | None = None
+    ) -> tuple[Expr, Expr]:
+        """Take in a predictor's rows, and give their weight and their pull at zero.
+
+        Args:
+            remaining: The strands that are not yet known.
+            column: The slope of something else, whose coupling with these strands is wanted.
+        """
+        chain, rows = self.chain, self._rows
         loads = {load: a for a, s in enumerate(chain) for load in predictor.loads(s.buffer)}
-        if not loads:
-            continue
         together = len(set(loads.values())) == len(loads)
         for active in [list(loads)] if together else [[load] for load in loads]:
-            finest = rows.by_element(predictor, active[-1], chain[loads[active[-1]]])
+            groupings = {
+                load: rows.by_element(predictor, load, chain[loads[load]]) for load in active
+            }
+            finest = groupings[active[-1]] if active else None
             slopes, weight, pull, is_exact = rows.line(predictor, active, remaining, None, finest)
-            exact &= is_exact
+            self.exact &= is_exact
             for load, slope in slopes.items():
-                a = loads[load]
-                grouping = rows.by_element(predictor, load, chain[a])
-                shift[a] += grouping.total(slope * pull)
+                a, total = loads[load], groupings[load].total
+                self.shift[a] += total(slope * pull)
+                if column is not None:
+                    self._border[a] += total(weight * (slope * column))
                 for other, b in loads.items():
                     if b <= a and other in slopes:
-                        precision[a][b] += grouping.total(weight * (slope * slopes[other]))
+                        self.precision[a][b] += total(weight * (slope * slopes[other]))
+        return weight, pull
 
-    for a in range(count - 1, 0, -1):
-        strand = chain[a]
-        inverse = held(1 / (1.0 + ir.maximum(precision[a][a], 0.0)), strand, "variance")
-        couplings = [held(entry, strand, "coupling") for entry in precision[a][:a]]
-        centre = held(shift[a] * inverse, strand, "centre")
-        for b, coupling in enumerate(couplings):
-            lift = rows.grouping((strand.index,), parents[a][b], chain[b].index).summed
-            shift[b] -= lift(coupling * centre)
-            for c in range(b + 1):
-                precision[b][c] -= lift(coupling * couplings[c] * inverse)
+    def eliminated(self, kept: int) -> list[tuple[Strand, Expr, Expr, Expr]]:
+        """Integrate out all but the first `kept` strands, from the last backwards.
 
-    total = held(1.0 + ir.maximum(precision[0][0], 0.0), own, "precision")
-    centres = Tensor.over([own.index], shift[0] * (1 / total))
+        Returns:
+            Each of those, with its elements' variance, centre and coupling with the column.
+        """
+        found = []
+        for a in reversed(range(kept, len(self.chain))):
+            strand = self.chain[a]
+            variance = held(1 / self.total(a), strand, "variance")
+            couplings = [held(entry, strand, "coupling") for entry in self.precision[a][:a]]
+            centre = held(self.shift[a] * variance, strand, "centre")
+            border = held(self._border[a], strand, "border")
+            for b, coupling in enumerate(couplings):
+                above = self._parents[a][b], self.chain[b].index
+                lift = self._rows.grouping((strand.index,), *above).summed
+                self.shift[b] -= lift(coupling * centre)
+                if not border.equals(0):
+                    self._border[b] -= lift(coupling * border * variance)
+                for c in range(b + 1):
+                    self.precision[b][c] -= lift(coupling * couplings[c] * variance)
+            found.append((strand, variance, centre, border))
+        return found
+
+    def total(self, a: int) -> Expr:
+        """The precision of each element of a strand, with its prior's."""
+        return 1.0 + ir.maximum(self.precision[a][a], 0.0)
+
+
+def diagonal_stage(remaining: Sequence[Strand], rows: Rows) -> Stage:
+    """The stage for the first of the strands that remain."""
+    own, nest = remaining[0], Nest(remaining, rows)
+    for predictor in rows.of(*nest.chain):
+        if any(predictor.loads(strand.buffer) for strand in nest.chain):
+            nest.add(predictor, remaining)
+    nest.eliminated(1)
+    total = held(nest.total(0), own, "precision")
+    centres = Tensor.over([own.index], nest.shift[0] * (1 / total))
     roots = Tensor.over([own.index], ir.sqrt(total))
     return Stage(
-        own,
+        (own,),
         lambda noise: centres if noise is None else centres + noise * (1 / roots),
         (Tensor.of(own.buffer) - centres) * roots,
         -0.5 * ir.sum_plate([own.index], ir.log(total)),
-        exact,
+        nest.exact,
     )
 
 
-def _nested(remaining: Sequence[Strand], rows: Rows) -> tuple[list[Strand], list[list[Integers]]]:
+def nested(remaining: Sequence[Strand], rows: Rows) -> tuple[list[Strand], list[list[Integers]]]:
     """The first strand and some later ones, each nested in the one before.
 
     Returns:
         Those, and for each the element of every earlier one that each of its elements is in.
     """
-
-    def is_simple(strand: Strand) -> bool:
-        single = all(len(p.loads(strand.buffer)) == 1 for p in rows.of(strand))
-        return strand.kind == "diagonal" and single
 
     def pairs(inner: Strand, outer: Strand) -> list[list[Integers]]:
         return [
@@ -175,7 +223,7 @@ def _nested(remaining: Sequence[Strand], rows: Rows) -> tuple[list[Strand], list
 
     chain: list[Strand] = [remaining[0]]
     parents: list[list[Integers]] = [[]]
-    for strand in filter(is_simple, remaining[1:]) if is_simple(chain[0]) else ():
+    for strand in filter(rows.is_simple, remaining[1:]) if rows.is_simple(chain[0]) else ():
         shared = pairs(strand, chain[-1])
         if not shared or len(chain) == _LONGEST_CHAIN:
             continue
