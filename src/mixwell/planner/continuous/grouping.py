@@ -24,6 +24,7 @@ from mixwell.planner.tables import Integers, sizes, table, values_of
 
 ONE = ir.const(1.0)
 _MOST_TERMS = 200
+_SPARSEST = 4  # A table with this many cells for each row is still cheaper than the rows.
 _GLANCE = 64  # Most data that vary within groups show it in this many rows.
 
 
@@ -91,6 +92,7 @@ class Grouping:
         self._terms: dict[Expr, list[Term]] = {}
         self._products: dict[frozenset[Expr], Expr] = {}
         self._totals: dict[tuple[Expr, ...], Tensor] = {}
+        self._crossings: dict[Expr, tuple[Grouping, Grouping] | None] = {}
 
     @classmethod
     def whole(cls, plate: Sequence[Index], **options: Any) -> Grouping:
@@ -149,12 +151,41 @@ class Grouping:
             if fine is ONE:
                 total += ir.sum_plate(inner, self.steady_total(steady) * coarse)
                 continue
+            if (crossed := self._crossed(steady, fine)) is not None:
+                total += ir.sum_plate(inner, crossed * coarse)
+                continue
+            if not ir.is_fixed(steady):
+                steady = self._keep(steady)
             outside = tuple(k for k in inner if k in coarse.free)
             row = ir.sum_plate([k for k in inner if k not in outside], steady * fine)
             passes[coarse, outside] = passes.get((coarse, outside), ir.const(0.0)) + row
         for (coarse, outside), row in passes.items():
             total += ir.sum_plate(outside, coarse * self.summed(row))
         return total
+
+    def _crossed(self, steady: Expr, fine: Expr) -> Expr | None:
+        """The sum of a product whose fine part has few values, from a table of those by group."""
+        loads = [node for node in ir.walk([fine]) if node.op == "load" and node.attr.roots]
+        keys = [part for load in loads for part in load.args if self._varies(part)]
+        if self._axis is not None or not keys:
+            return None
+        key = max(keys, key=lambda key: key.span[1] - key.span[0])
+        if not ir.is_fixed(key) or not key.free <= set(self.plate):
+            return None
+        if key not in self._crossings:
+            self._crossings[key] = None
+            levels, codes = np.unique(by_rows(key, self.plate), return_inverse=True)
+            if (count := len(levels) * self.group.size) <= _SPARSEST * self.counts.sum():
+                cells = np.where(self.codes < 0, -1, codes * self.group.size + self.codes)
+                self._crossings[key] = (
+                    Grouping(self.plate, codes, Index(len(levels))),
+                    Grouping(self.plate, cells, Index(count), self._is_steady, self._keep),
+                )
+        if (found := self._crossings[key]) is None or (value := found[0].coarse(fine)) is None:
+            return None
+        level, both = found[0].group, found[1]
+        cell = {both.group: level * self.group.size + self.group}
+        return ir.sum_plate([level], ir.substitute(both.steady_total(steady), cell) * value)
 
     def summed(self, expr: Expr) -> Expr:
         """The same by visiting each row."""

@@ -25,6 +25,7 @@ from mixwell.planner.continuous.strands import Nest, Rows, Stage, Strand, nested
 from mixwell.planner.tables import sizes
 
 _MOST_ELEMENTS = 40
+_VERY_FEW = 16  # The most effects in one nest alone for which the coefficients need this.
 _MOST_PRODUCTS = 1e7  # Of two columns in one row.
 #: Operations at each gradient, past which the precision is estimated in warm-up.
 _MOST_WORK, _MOST_EXACT_WORK = 3e3, 1e5
@@ -104,7 +105,7 @@ def joined(coefficients: Sequence[Columns], others: Sequence[Strand], rows: Rows
         block.append(columns)
     rest = others[len(block) - len(coefficients) :]
     has_few = len(block) > len(coefficients) or (
-        rest[0].kind == "diagonal" and rest[0].buffer.size <= FEW
+        rest[0].kind == "diagonal" and rest[0].buffer.size <= _VERY_FEW
     )
     counts = [len(matrix) for columns in block for matrix in columns.matrices.values()]
     is_cheap = _width(block) <= _MOST_ELEMENTS

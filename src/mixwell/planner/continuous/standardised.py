@@ -22,6 +22,7 @@ from mixwell.planner.continuous.hierarchy import Hierarchy
 from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.draft import names_of
 from mixwell.planner.state import State
+from mixwell.planner.tables import sizes
 from mixwell.program import PlanRow, Target
 
 _KINDS = {
@@ -49,7 +50,7 @@ class Standardised:
         self.others = Coordinates([_apart_from(hierarchy, unknown) for unknown in others])
         self.names, self.buffers = names_of(unknowns), [unknown.buffer for unknown in unknowns]
         stages = hierarchy.stages
-        self.noise = [Buffer("noise", stage.noise.shape) for stage in stages]
+        self.noise = [Buffer("noise", sizes(stage.noise.axes)) for stage in stages]
         # A target has at least one coordinate.
         self.sampled = max(len(stages) - hierarchy.integrated, not self.others.size)
         self.free = (*self.others.free, *self.noise[: self.sampled])
@@ -104,8 +105,8 @@ class Standardised:
                 value = stage.value(Tensor.of(noise))
             value, first = value.rewritten(substitute).stored("strand"), 0
             for buffer in (strand.buffer for strand in stage.strands):
-                k = Index(buffer.size)
-                substitute.add(buffer, Tensor.over([k], value.at(first + k)))
+                i = Index(buffer.size)
+                substitute.add(buffer, Tensor.over([i], value.at(first + i)))
                 first += buffer.size
         return substitute
 

@@ -196,12 +196,13 @@ def diagonal_stage(remaining: Sequence[Strand], rows: Rows) -> Stage:
             nest.add(predictor, remaining)
     nest.eliminated(1)
     total = held(nest.total(0), own, "precision")
-    centres = Tensor.over([own.index], nest.shift[0] * (1 / total))
-    roots = Tensor.over([own.index], ir.sqrt(total))
+    scales = Tensor.over([own.index], 1 / ir.sqrt(total))
+    shifts = Tensor.over([own.index], nest.shift[0])
+    centres = shifts * (1 / Tensor.over([own.index], total))
     return Stage(
         (own,),
-        lambda noise: centres if noise is None else centres + noise * (1 / roots),
-        (Tensor.of(own.buffer) - centres) * roots,
+        lambda noise: centres if noise is None else (shifts * scales + noise) * scales,
+        Tensor.of(own.buffer) / scales - shifts * scales,
         -0.5 * ir.sum_plate([own.index], ir.log(total)),
         nest.exact,
     )

@@ -56,6 +56,7 @@ class Tuning:
         self._measured: dict[Buffer, Tensor] = {}
         self._means: dict[tuple[Expr, tuple[int, ...]], Buffer] = {}
         self._tables: dict[Buffer, Tensor] = {}
+        self._kept: dict[Expr, Expr] = {}
         self._curves: list[_Curve] = []
         self._probes: list[_Probe] = []
         self._spectra: list[tuple[Buffer, Buffer, Buffer]] = []
@@ -87,10 +88,12 @@ class Tuning:
 
     def keep(self, expr: Expr) -> Expr:
         """A steady expression, worked out only when the figures change."""
-        indices = ir.in_order(expr.free)
-        buffer = self._new("table", sizes(indices))
-        self._tables[buffer] = Tensor.over(indices, expr)
-        return buffer[tuple(indices)]
+        if expr.op != "load" and expr not in self._kept:
+            indices = ir.in_order(expr.free)
+            buffer = self._new("table", sizes(indices))
+            self._tables[buffer] = Tensor.over(indices, expr)
+            self._kept[expr] = buffer[tuple(indices)]
+        return self._kept.get(expr, expr)
 
     def spectrum(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """The eigenvalues of a steady symmetric matrix, and its eigenvectors in columns."""
