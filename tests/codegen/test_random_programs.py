@@ -5,14 +5,14 @@ import os
 import numpy as np
 import pytest
 from support.compiled import memory
-from support.programs import Writer, interpret
+from support.programs import LogWriter, Writer, interpret
 
 from mixwell import codegen
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MIXWELL_RANDOM_PROGRAMS", 60))))
 def test_value_and_gradient(seed):
-    program = Writer(seed)
+    program = (LogWriter if seed % 5 == 4 else Writer)(seed)
     offsets = codegen.offsets(program.inputs)
     x, direction = program.rng.normal(size=(2, sum(buffer.size for buffer in offsets)))
 

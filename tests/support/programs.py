@@ -11,9 +11,9 @@ SIZES = [2, 3, 4, 5, 9, 17, 70]
 class Writer:
     """Writes a program that mutates arrays, in loops and branches, and adds to the result."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, sizes=SIZES):
         self.rng = np.random.default_rng(seed)
-        self.sizes = [int(n) for n in self.rng.choice(SIZES, 2)]
+        self.sizes = [int(n) for n in self.rng.choice(sizes, 2)]
         self.inputs = [ir.Buffer("x", shape) for shape in ((), self.sizes[:1], [3, 2])]
         self.arrays = [*self.inputs, ir.Buffer.holding(self.rng.normal(size=self.sizes))]
         self.locals, self.indices = [], []
@@ -38,7 +38,8 @@ class Writer:
         fitting = [index for index in self.indices if index.size <= extent]
         roll = self.rng.random()
         if fitting and roll < 0.6:
-            return self.pick(fitting)
+            index = self.pick(fitting)
+            return index + int(self.rng.integers(min(extent - index.size, 2) + 1))
         if fitting and roll < 0.7:
             return self.pick([ir.maximum(self.pick(fitting) - 1, 0), extent - 1 - fitting[-1]])
         if self.indices and roll < 0.85:
@@ -81,7 +82,7 @@ class Writer:
     def statements(self, depth, count, passes):
         known = len(self.locals)
         for _ in range(count):
-            roll, size = self.rng.random(), self.pick(self.sizes)
+            roll, size = self.rng.random(), self.pick(self.sizes) - int(self.rng.integers(2))
             if roll < 0.5 - 0.15 * depth and depth < 3 and passes * size < 400:
                 self.loop(depth, size, passes)
             elif roll < 0.55 and depth < 3 and roll > 0.42:
@@ -96,11 +97,13 @@ class Writer:
                 ir.add_to_result(0.1 * self.value())
             else:
                 buffer = self.pick(self.locals[-3:])
-                at = [self.subscript(extent) for extent in buffer.shape]
-                write = self.pick([ir.store, ir.accumulate])
-                write(buffer, at, self.value() * (1 if write is ir.store else 1 / passes))
+                self.write(buffer, [self.subscript(extent) for extent in buffer.shape], passes)
         if depth:
             del self.locals[known:]
+
+    def write(self, buffer, at, passes):
+        write = self.pick([ir.store, ir.accumulate])
+        write(buffer, at, self.value() * (1 if write is ir.store else 1 / passes))
 
     def loop(self, depth, size, passes):
         roll, stop, start = self.rng.random(), size, 0
@@ -118,6 +121,50 @@ class Writer:
             self.indices.pop()
             if roll > 0.9:
                 ir.accumulate(counter, (), 1)
+
+
+class LogWriter(Writer):
+    """Its values are mostly sums and log-sum-exps, as in a forward algorithm."""
+
+    def __init__(self, seed):
+        super().__init__(seed, sizes=(3, 9, 10, 17))
+
+    def value(self, depth=2):
+        def leaf():
+            buffer = self.pick(self.arrays + 3 * self.locals[-3:])
+            return buffer[[self.subscript(extent) for extent in buffer.shape]]
+
+        def steady():
+            buffer = self.pick(self.arrays)
+            return buffer[[self.subscript(extent) for extent in buffer.shape]]
+
+        def term(k):
+            self.indices.append(k)
+            body = self.value(depth - 1) + steady()
+            self.indices.pop()
+            return body
+
+        if depth == 0:
+            return leaf()
+        forms = [
+            lambda: ir.logaddexp(self.value(depth - 1) + steady(), leaf() - 1.0),
+            lambda: ir.log_sum_exp(3, term) - 1.0,
+            lambda: ir.select(self.condition(), self.value(depth - 1), steady()),
+            lambda: leaf() - ir.logaddexp(self.value(depth - 1), steady()),
+        ]
+        return self.pick(forms)()
+
+    def statements(self, depth, count, passes):
+        super().statements(depth, count, passes)
+        if not depth:
+            with ir.loop(max(*self.sizes, 9) - 1) as index:
+                self.indices.append(index)
+                for buffer in self.locals[-2:]:
+                    ir.store(buffer, [self.subscript(n) for n in buffer.shape], self.value())
+                self.indices.pop()
+
+    def write(self, buffer, at, passes):
+        ir.store(buffer, at, self.value())
 
 
 def interpret(body, arrays):

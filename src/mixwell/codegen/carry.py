@@ -11,7 +11,7 @@ from mixwell import ir
 from mixwell.codegen.lanes import VectorFor, accesses
 from mixwell.codegen.lookahead import with_lookahead
 from mixwell.ir import Buffer, Expr
-from mixwell.ir.statements import Body, Call, Declare, For, Statement, Store, declared_in
+from mixwell.ir.statements import Body, Call, Declare, For, If, Statement, Store, declared_in
 
 _MOST_ELEMENTS = 32  # Of one buffer, in one pass.
 
@@ -23,13 +23,19 @@ def carry_in_registers(body: Body) -> Body:
     for statement in body:
         if isinstance(statement, VectorFor) or not statement.bodies:
             statements.append(statement)
-        elif isinstance(statement, For) and not any(s.bodies for s in statement.body):
+        elif isinstance(statement, For) and all(map(_is_plain, statement.body)):
             *before, loop = _promoted(statement)
             assert isinstance(loop, For)
             statements += [*before, *with_lookahead(loop)]
         else:
             statements.append(statement.mapped(body=carry_in_registers))
     return tuple(statements)
+
+
+def _is_plain(statement: Statement) -> bool:
+    """Whether it nests nothing, or is a branch that only stores to scalars."""
+    nested = (inner for body in statement.bodies for inner in body)
+    return all(isinstance(statement, If) and isinstance(s, Store) and not s.at for s in nested)
 
 
 def _promoted(loop: For) -> list[Statement]:

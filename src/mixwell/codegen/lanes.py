@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
-from mixwell.ir import Buffer, Expr, Index, affine, const, walk
+from mixwell.ir import Buffer, Expr, Index, affine, const, is_fixed, walk
 from mixwell.ir.statements import (
     STREAM,
     Body,
@@ -55,16 +55,17 @@ class Lanes:
 
     def access(
         self, buffer: Buffer, at: Sequence[Expr]
-    ) -> Literal["uniform", "contiguous", "scattered"]:
+    ) -> Literal["uniform", "contiguous", "reversed", "scattered"]:
         """How the lanes' subscripts lie in a buffer."""
         varying = [axis for axis, part in enumerate(at) if self.vary(part)]
         if not varying:
             return "uniform"
         last = all(extent == 1 for extent in buffer.shape[varying[0] + 1 :])
-        single = len(varying) == 1 and last and buffer not in self.private
-        return (
-            "contiguous" if single and not self.vary(at[varying[0]] - self.index) else "scattered"
-        )
+        if len(varying) > 1 or not last or buffer in self.private:
+            return "scattered"
+        if not self.vary(at[varying[0]] - self.index):
+            return "contiguous"
+        return "scattered" if self.vary(at[varying[0]] + self.index) else "reversed"
 
 
 def accesses(body: Body) -> tuple[dict[Buffer, list[Expr]], dict[Buffer, list[Store]]]:
@@ -116,11 +117,12 @@ def is_parallel(loop: For) -> bool:
             if any(map(lanes.vary, statement.expressions)):
                 return False
     loads, stores = accesses(loop.body)
-    for buffer in loop.writes - {STREAM}:
-        written = stores[buffer]
-        if not loads[buffer] and all(store.accumulate for store in written):
+    changed = loop.writes - {STREAM}
+    for read, written in (s for b in changed for s in _slices(loads[b], stores[b], loop, inner)):
+        if not written or (not read and all(store.accumulate for store in written)):
             continue
-        subscripts = [load.args for load in loads[buffer]] + [store.at for store in written]
+        buffer = written[0].buffer
+        subscripts = [load.args for load in read] + [store.at for store in written]
         if any(separates(parts, loop, lanes, inner) for parts in zip(*subscripts)):
             continue
         # A lone scatter is made a lane at a time, in the loop's own order.
@@ -128,6 +130,25 @@ def is_parallel(loop: For) -> bool:
         if not alone or lanes.access(buffer, written[0].at) == "uniform":
             return False
     return True
+
+
+def _slices(
+    loads: list[Expr], stores: list[Store], loop: For, inner: set[Index]
+) -> list[tuple[list[Expr], list[Store]]]:
+    """One buffer's accesses, in groups that keep to rows of their own, as `t` and `t - 1` do."""
+    places = [load.args for load in loads] + [store.at for store in stores]
+    moving = {loop.index, *inner}
+    axes = [
+        axis
+        for axis, parts in enumerate(zip(*places))
+        if all(is_fixed(p) and moving.isdisjoint(p.free) for p in parts)
+        and all((p - parts[0]).op == "const" for p in parts)
+    ]
+    groups: defaultdict[tuple[Expr, ...], tuple[list, list]] = defaultdict(lambda: ([], []))
+    for access, at in zip([*loads, *stores], places):
+        key = tuple(at[axis] - places[0][axis] for axis in axes)
+        groups[key][isinstance(access, Store)].append(access)
+    return list(groups.values())
 
 
 def separates(subscripts: Sequence[Expr], loop: For, lanes: Lanes, inner: set[Index]) -> bool:

@@ -28,7 +28,7 @@ def turned(body: Body, lanes: int) -> Body | None:
                 continue
             for buffer, at in _elements(statement):
                 for axis, part in enumerate(at if buffer in movable else ()):
-                    along = [fill.get(i, 0) for i in part.free if i not in (part - i).free]
+                    along = [fill.get(i, 0) for i in part.free if _steps_by_one(part, i)]
                     votes[buffer][axis] += round(times * max(along, default=0))
             inner, repeats = fill, 1.0
             if isinstance(statement, For):
@@ -47,6 +47,10 @@ def turned(body: Body, lanes: int) -> Body | None:
             other.span = buffer.span
             moves[buffer] = other, axis
     return _applied(body, moves, {}) if moves else None
+
+
+def _steps_by_one(subscript: Expr, index: Index) -> bool:
+    return index not in (subscript - index).free or index not in (subscript + index).free
 
 
 def _elements(statement: Statement) -> list[tuple[Buffer, tuple[Expr, ...]]]:

@@ -13,6 +13,7 @@ from mixwell.ir import BOOL, FLOAT, INT, Buffer, Expr, Index, Type, is_fixed, su
 _LARGEST_ON_STACK = 512  # Numbers in one buffer.
 _LARGER_THAN_CACHE, _PREFETCH_DISTANCE = 2**21, 64  # In numbers.
 _STACK_BUDGET = 16384  # Numbers in all: threads have small stacks on some systems.
+_ADJACENT = ("contiguous", "reversed")
 
 
 @dataclass(frozen=True)
@@ -118,11 +119,19 @@ class Storage:
                 offset = step if offset is None else out.binary("add", offset, step)
         return offset or literal(0, INT), inside
 
-    def _in_first_lane(self, part: Expr) -> Value:
+    def _in_lowest_lane(self, part: Expr) -> Value:
         lanes, first = self.context.lanes, self.context.first
         if lanes is None or first is None or not lanes.vary(part):
             return self.evaluate(part)
-        return self.out.binary("add", first, self.evaluate(part - lanes.index))
+        if not lanes.vary(part - lanes.index):
+            return self.out.binary("add", first, self.evaluate(part - lanes.index))
+        in_last = part + lanes.index - (self.context.width - 1)
+        return self.out.binary("sub", self.evaluate(in_last), first)
+
+    def _in_memory_order(self, value: Value, access: str) -> Value:
+        """This also turns what was loaded into the order of the lanes."""
+        lanes = range(value.width)[::-1]
+        return self.out.shuffle(value, value, lanes) if access == "reversed" else value
 
     def _locate(
         self, buffer: Buffer, at: Sequence[Expr], place: Place
@@ -130,13 +139,13 @@ class Storage:
         """How the lanes' elements lie, their offset in numbers, and which may be touched."""
         out, context = self.out, self.context
         access = "uniform" if context.lanes is None else context.lanes.access(buffer, at)
-        contiguous = access == "contiguous"
+        contiguous = access in _ADJACENT
         offset, inside = self._offset(
-            buffer, at, self._in_first_lane if contiguous else self.evaluate
+            buffer, at, self._in_lowest_lane if contiguous else self.evaluate
         )
         if access != "uniform":
             inside = out.both(context.mask, inside)
-            inside = inside and out.widened(inside, context.width)
+            inside = inside and self._in_memory_order(out.widened(inside, context.width), access)
         if inside is not None and not contiguous:
             offset = out.select(inside, offset, literal(0, INT))
         if place.width > 1 and offset.text != "0":
@@ -174,7 +183,7 @@ class Storage:
         access, offset, inside = self._locate(buffer, at, place)
         if access == "uniform":
             value = self._read(self._at(place.pointer(), offset), place.stored, place.width)
-        elif access == "contiguous":
+        elif access in _ADJACENT:
             if buffer.size >= _LARGER_THAN_CACHE and len(buffer.shape) > 1:
                 self._prefetch(self._at(place.pointer(), offset))
             # What a lane gets when it is off must still be within the buffer's span.
@@ -183,6 +192,7 @@ class Storage:
             value = self._read(
                 self._at(place.pointer(), offset), place.stored, width, inside, other
             )
+            value = self._in_memory_order(value, access)
         else:
             pointer = place.pointer()
             pointers = (self._at(pointer, out.lane(offset, lane)) for lane in range(width))
@@ -231,8 +241,8 @@ class Storage:
                 self._write(element, out.lane(value, lane), accumulate)
             return
         pointer, value = self._at(place.pointer(), offset), out.widened(value, context.width)
-        if access == "contiguous":
-            self._write(pointer, value, accumulate, inside)
+        if access in _ADJACENT:
+            self._write(pointer, self._in_memory_order(value, access), accumulate, inside)
         elif place.width > 1:
             on = out.both(None if context.mask is place.mask else context.mask, inside)
             self._write(pointer, value, accumulate, blend=on)

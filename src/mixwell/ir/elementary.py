@@ -70,19 +70,20 @@ _LOG_TO_2 = (
     0.16164938169471338,
 )
 
-_FRACTION_BITS, _BIAS = 52, 1023
-_FRACTION_MASK = 2**_FRACTION_BITS - 1
+FRACTION_BITS, BIAS = 52, 1023
+_FRACTION_MASK = 2**FRACTION_BITS - 1
 _SMALLEST_NORMAL = 2.0**-1022
 
 
-def _power_of_two(k: Expr) -> Expr:
+def power_of_two(k: Expr) -> Expr:
+    """For a whole number from -1022 to 1023. At -1023 it is zero."""
     # Adding 2^52 leaves a whole number in the low bits.
-    return from_bits(shift_left(bits(k + (2.0**_FRACTION_BITS + _BIAS)), _FRACTION_BITS))
+    return from_bits(shift_left(bits(k + (2.0**FRACTION_BITS + BIAS)), FRACTION_BITS))
 
 
 def _scale(x: Expr, k: Expr) -> Expr:
     half = floor(0.5 * k)  # In two steps, so that results overflow and underflow gradually.
-    return x * _power_of_two(half) * _power_of_two(k - half)
+    return x * power_of_two(half) * power_of_two(k - half)
 
 
 def split_exponent(x: Expr, lowest: float = 1.0) -> tuple[Expr, Expr]:
@@ -90,8 +91,8 @@ def split_exponent(x: Expr, lowest: float = 1.0) -> tuple[Expr, Expr]:
     origin = bits(lowest)
     shifted = bits(x) + (bits(1.0) - origin)
     fraction = from_bits(bit_and(shifted, _FRACTION_MASK) + origin)
-    biased = from_bits(bit_or(shift_right(shifted, _FRACTION_BITS), bits(2.0**_FRACTION_BITS)))
-    return fraction, biased - (2.0**_FRACTION_BITS + _BIAS)
+    biased = from_bits(bit_or(shift_right(shifted, FRACTION_BITS), bits(2.0**FRACTION_BITS)))
+    return fraction, biased - (2.0**FRACTION_BITS + BIAS)
 
 
 def _reduced_exp(x: Expr) -> tuple[Expr, Expr]:
@@ -292,9 +293,26 @@ def log_sum_exp(stop: Operand, term: Callable[[Expr], Operand]) -> Expr:
     peak = reduce("maximum", index, detach(body), stop)
     peak = select(is_finite(peak), peak, 0.0)
     other = Index(stop)
-    body = substitute(body, {index: other})
-    weight = select(equal(body, -math.inf), 0.0, exp(body - peak))
+    weight = _weight(substitute(body, {index: other}), peak)
     return peak + log(reduce("add", other, weight, stop))
+
+
+def log_sum_exp_parts(node: Expr) -> tuple[Index, Expr, Expr] | None:
+    """The index, the term and the stop, if this is what `log_sum_exp` makes of over two terms."""
+    if node.op != "add" or node.args[1].op != "log":
+        return None
+    peak, total = node.args[0], node.args[1].args[0]
+    if total.op != "reduce" or total.attr[0] != "add" or not total.args[1].equals(0):
+        return None
+    weight, _, stop = total.args
+    if weight.op != "select" or weight.args[0].op != "equal":
+        return None
+    term = weight.args[0].args[0]
+    return (total.attr[1], term, stop) if weight is _weight(term, peak) else None
+
+
+def _weight(term: Expr, peak: Expr) -> Expr:
+    return select(equal(term, -math.inf), 0.0, exp(term - peak))
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Expr:

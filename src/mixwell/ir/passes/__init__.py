@@ -8,6 +8,7 @@ from mixwell.ir.buffer import Buffer
 from mixwell.ir.passes.by_hand import forwards_only
 from mixwell.ir.passes.differentiate import differentiate
 from mixwell.ir.passes.prune import prune
+from mixwell.ir.passes.recurrences import rescale_recurrences
 from mixwell.ir.passes.schedule import schedule
 from mixwell.ir.passes.stage import stage
 from mixwell.ir.passes.terms import split_terms
@@ -20,7 +21,7 @@ def lower(body: Iterable[Statement], gradients: Mapping[Buffer, Buffer] | None =
     Args:
         gradients: For some inputs, the buffer to which to add the result's gradient in it.
     """
-    lowered = stage(split_terms(prune(schedule(body))))
+    lowered = stage(split_terms(rescale_recurrences(prune(schedule(body)))))
     return prune(differentiate(lowered, gradients)) if gradients else forwards_only(lowered)
 
 

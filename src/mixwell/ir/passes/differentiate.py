@@ -19,6 +19,7 @@ from mixwell.ir.derivative import adjoints, scaled
 from mixwell.ir.expr import FLOAT, INT, PRIMITIVES, Expr, Index, const, in_order
 from mixwell.ir.passes.activity import active_buffers
 from mixwell.ir.passes.by_hand import backwards, forwards_only
+from mixwell.ir.passes.overwriting import never_overwritten
 from mixwell.ir.statements import (
     RESULT,
     Body,
@@ -52,7 +53,9 @@ _LARGEST_TAPE = 2**31
 
 def differentiate(body: Body, gradients: Mapping[Buffer, Buffer]) -> Body:
     """Statements that also add the result's gradient in each input to that input's buffer."""
-    sweeps = _Sweeps(active_buffers(body, gradients) - {RESULT}, gradients)
+    looped = (s.reads & s.writes for s in every(body) if isinstance(s, (For, While)))
+    once = never_overwritten(body, set().union(*looped))
+    sweeps = _Sweeps(active_buffers(body, gradients) - {RESULT}, once, gradients)
     outer = in_order((sweeps.active & writes_of(body)) - declared_in(body) - set(gradients))
     return (*sweeps.declare_adjoints(outer), *sweeps.fused(body))
 
@@ -62,8 +65,11 @@ def _too_long(passes: int) -> Fault:
 
 
 class _Sweeps:
-    def __init__(self, active: set[Buffer], gradients: Mapping[Buffer, Buffer]) -> None:
+    def __init__(
+        self, active: set[Buffer], once: set[Buffer], gradients: Mapping[Buffer, Buffer]
+    ) -> None:
         self.active = active
+        self.once = once  # Buffers that keep that promise without having made it.
         self.adjoint_of = dict(gradients)
         self.flows: dict[Statement, tuple[list[Statement], Sequence[Statement]]] = {}
         self.carried: set[Statement] = set()  # Stores inside recurrences.
@@ -84,7 +90,7 @@ class _Sweeps:
         """`body` and its adjoint, given that nothing after it changes or reads what it uses."""
         changed_later: list[frozenset[Buffer]] = [frozenset()]
         for statement in body[:0:-1]:
-            changing = {b for b in statement.writes if not b.once}
+            changing = {b for b in statement.writes if not b.once} - self.once
             changed_later.append(changed_later[-1] | changing)
         forward: list[Statement] = []
         backward: list[Statement] = []
@@ -161,7 +167,8 @@ class _Sweeps:
                 before, after = self._flow(statement)
                 needed |= reads_of(after)
                 restore: list[Statement] = []
-                if statement.buffer in needed and not statement.buffer.once:
+                is_once = statement.buffer.once or statement.buffer in self.once
+                if statement.buffer in needed and not is_once:
                     old = held(statement.buffer[statement.at], forward, "tape")
                     restore = [Store(statement.buffer, statement.at, old)]
                 forward.append(statement)
@@ -281,8 +288,12 @@ class _Sweeps:
 
 def _may_be_singular(value: Expr, carried: bool) -> bool:
     """False for sums with fixed coefficients, and for products in a recurrence."""
-    for node in walk([value], lambda node: node.op != "load" and not is_fixed(node)):
-        if node.op in ("load", "add", "sub", "neg", "select") or is_fixed(node):
+
+    def is_leaf(node: Expr) -> bool:
+        return node.op in ("load", "to_float") or node.type is not FLOAT or is_fixed(node)
+
+    for node in walk([value], lambda node: not is_leaf(node)):
+        if node.op in ("add", "sub", "neg", "select") or is_leaf(node):
             continue
         if node.op != "mul" or not (carried or any(map(is_fixed, node.args))):
             return True

@@ -7,8 +7,10 @@ also when the transform is substituted later, and then the guards that they cont
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from mixwell.ir.arithmetic import equal, select
+from mixwell.ir.buffer import Buffer
 from mixwell.ir.elementary import log, log1p
 from mixwell.ir.expr import Expr, Operand, Primitive, const
 from mixwell.ir.traverse import unfold
@@ -26,6 +28,36 @@ def _surely_positive(x: Expr, depth: int = _DEEPEST) -> bool:
         return unfold(x.args[1]).op in ("expit", "ndtr")
     closed = x.op in ("add", "mul", "div", "sqrt", "to_float")
     return closed and depth > 0 and all(_surely_positive(arg, depth - 1) for arg in x.args)
+
+
+def is_never_negative(x: Expr, stored: Callable[[Buffer], list[Expr] | None]) -> bool:
+    """Whether its form shows that. It may be NaN.
+
+    Args:
+        stored: Gives all the values that are stored or added to a buffer, if they are known.
+    """
+    seen, pending = set(), [x]
+    while pending:
+        node = pending.pop()
+        is_square = node.op == "mul" and node.args[0] is node.args[1]
+        if node in seen or is_square or node.op in ("abs", "sqrt") or node.span[0] >= 0:
+            continue
+        seen.add(node)
+        if _surely_positive(node) or (node.op == "const" and not node.attr < 0):
+            continue
+        if node.op == "load" and (values := stored(node.attr)) is not None:
+            pending += values
+        elif node.op == "load" and node.attr.data is not None and not (node.attr.data < 0).any():
+            continue
+        elif node.op == "mul" and node.args[0].op == "mul" and node.args[1] is node.args[0].args[1]:
+            pending.append(node.args[0].args[0])
+        elif node.op in ("add", "mul", "div", "to_float", "select", "maximum", "minimum"):
+            pending += node.args
+        elif node.op == "reduce":
+            pending.append(node.args[0] if node.attr[0] != "maximum" else const(-1))
+        else:
+            return False
+    return True
 
 
 def _integer(x: Expr) -> Expr | None:

@@ -18,13 +18,13 @@ from mixwell import codegen, ir
 from mixwell.errors import MixwellError
 from mixwell.ir import Expr, Index, Tensor
 from mixwell.ir.arithmetic import bits, from_bits, shift_left, shift_right
+from mixwell.ir.elementary import BIAS, FRACTION_BITS
 from mixwell.ir.graph import statements_behind
 from mixwell.ir.statements import Call
 from mixwell.planner.discrete.trellis import MOST_WRITTEN_OUT, Trellis
 from mixwell.planner.discrete.values import as_product, choose, or_impossible
 from mixwell.planner.tables import sizes, table
 
-_FRACTION_BITS, _BIAS = 52, 1023
 _LONGEST_SAFE = 64  # A product of so few plain probabilities stays within the range of floats.
 
 
@@ -132,9 +132,9 @@ class Scaled(Trellis):
                 ir.store(filtered, (0, state, *lanes), ir.equal(state, 0))
             with ir.loops([time, *lanes]):
                 total = self._total(lambda k: filtered[(time, k, *lanes)])
-                exponent = ir.hold(shift_right(bits(abs(total)), _FRACTION_BITS))
-                ir.accumulate(doublings, lanes, exponent - _BIAS)
-                scale = ir.hold(from_bits(shift_left(2 * _BIAS - exponent, _FRACTION_BITS)))
+                exponent = ir.hold(shift_right(bits(abs(total)), FRACTION_BITS))
+                ir.accumulate(doublings, lanes, exponent - BIAS)
+                scale = ir.hold(from_bits(shift_left(2 * BIAS - exponent, FRACTION_BITS)))
 
                 def advance(k: Expr) -> None:
                     arriving = self._total(
