@@ -223,7 +223,8 @@ class _Converter:
 
 
 def _terms(expr: Expr) -> _Sum:
-    terms, pending = [], [(1, expr)]
+    terms: _Sum = []
+    pending = [(1, expr)]
     while pending and len(terms) < _MOST_TERMS:
         sign, node = pending.pop()
         if node.op in ("add", "sub", "neg") and not is_log_sum(node):

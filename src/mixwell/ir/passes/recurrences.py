@@ -26,9 +26,11 @@ from mixwell.ir.statements import (
     Statement,
     Store,
     While,
+    WithAdjoint,
     every,
     map_expressions,
     nest,
+    writes_of,
 )
 from mixwell.ir.traverse import substitute, transform, walk
 
@@ -44,8 +46,9 @@ def rescale_recurrences(body: Body) -> Body:
     candidates = [store for store in _recurring(body) if store.value.op in _SCALES]
     for buffer, op in dict.fromkeys((store.buffer, store.value.op) for store in candidates):
         body = _carrying_argument(body, buffer, op)
+    body = _forwarded_in_recurrences(body, carried=False)
     if any(_sums_logarithms(store.value) for store in _recurring(body)):
-        plain = prune(tuple(_forwarded(s) if any(_recurring((s,))) else s for s in body))
+        plain = _forwarded_in_recurrences(body, carried=True)
         sums = [store.buffer for store in _recurring(plain) if _sums_logarithms(store.value)]
         for cycle in dict.fromkeys(_cycle(plain, buffer) for buffer in sums):
             if _are_local(plain, cycle) and (linear := out_of_log_space(plain, cycle)):
@@ -53,11 +56,15 @@ def rescale_recurrences(body: Body) -> Body:
     return body
 
 
+def _is_recurrence(statement: Statement) -> bool:
+    """Whether it is a long loop whose passes may read what earlier ones wrote."""
+    is_long = isinstance(statement, (For, While)) and statement.index.size >= _FEWEST_PASSES
+    return is_long and bool(statement.reads & statement.writes)
+
+
 def _recurring(body: Body) -> Iterator[Store]:
-    """The stores in long loops whose passes read what earlier ones wrote."""
     for statement in body:
-        is_long = isinstance(statement, (For, While)) and statement.index.size >= _FEWEST_PASSES
-        if is_long and statement.reads & statement.writes:
+        if _is_recurrence(statement):
             yield from (s for s in every([statement]) if isinstance(s, Store))
         else:
             for nested in statement.bodies:
@@ -93,7 +100,9 @@ def _are_local(body: Body, buffers: frozenset[Buffer]) -> bool:
     """Whether there are any, and nothing but these statements' loads and stores sees them."""
     statements = list(every(body))
     declared = {s.buffer for s in statements if isinstance(s, Declare)}
-    passed = {b for s in statements if isinstance(s, Call) for b in (s.input, s.output)}
+    passed = {
+        b for s in statements if isinstance(s, Call | WithAdjoint) for b in s.reads | s.writes
+    }
     return bool(buffers) and buffers <= declared - passed
 
 
@@ -167,10 +176,14 @@ def _stored_values(body: Body, settled: Buffer) -> Callable[[Buffer], list[Expr]
     return (values | {settled: []}).get
 
 
-def _forwarded(statement: Statement) -> Statement:
-    """Read what was just put in a scalar or a vector straight from its expression."""
+def _forwarded_in_recurrences(body: Body, carried: bool) -> Body:
+    """Read what was just put in a scalar or a vector straight from its expression.
 
-    def forward(body: Body) -> Iterator[Statement]:
+    Args:
+        carried: Also where that depends on the pass before. Others can then leave the loop.
+    """
+
+    def forward(body: Body, changing: frozenset[Buffer]) -> Iterator[Statement]:
         known: dict[Buffer, tuple[tuple[Index, ...], Expr]] = {}
 
         def written_out(node: Expr) -> Expr | None:
@@ -187,26 +200,36 @@ def _forwarded(statement: Statement) -> Statement:
             stale = [b for b, (_, v) in known.items() if b in written or v.reads & written]
             for buffer in stale if old.bodies else ():
                 del known[buffer]
-            new = _forwarded(map_expressions([old], rewritten)[0])
+            [new] = map_expressions([old], rewritten) if old.reads & known.keys() else [old]
+            new = new.with_bodies([tuple(forward(b, changing)) for b in new.bodies])
             for buffer in stale:
                 known.pop(buffer, None)
-            if (filling := _filling(new)) is not None:
+            if (filling := _filling(new)) and changing.isdisjoint(filling[0].value.reads):
                 known[filling[0].buffer] = filling[1], filling[0].value
             yield new
 
-    return statement.mapped(body=forward) if statement.bodies else statement
+    def visit(statement: Statement) -> Statement:
+        if not _is_recurrence(statement):
+            return statement.with_bodies([tuple(map(visit, b)) for b in statement.bodies])
+        if any(isinstance(inner, WithAdjoint) for inner in every([statement])):
+            return statement
+        changing = frozenset() if carried else writes_of(every([statement]))
+        return statement.with_bodies([tuple(forward(b, changing)) for b in statement.bodies])
+
+    return prune(tuple(map(visit, body))) if any(_recurring(body)) else body
 
 
 def _filling(statement: Statement) -> tuple[Store, tuple[Index, ...]] | None:
     """The store by which a statement fills a whole buffer with plain values, and its indices."""
-    store, indices = statement, ()
+    store, indices = statement, tuple[Index, ...]()
     if isinstance(statement, For) and statement.body and statement.start.equals(0):
         store, indices = statement.body[-1], (statement.index,)
         if not statement.stop.equals(statement.index.size):
             return None
     if not isinstance(store, Store) or store.accumulate or store.at != indices:
         return None
-    value, changed = store.value, statement.writes.union(*(s.writes for s in every([statement])))
+    value, changed = store.value, writes_of(every([statement]))
     is_whole = store.buffer.shape == tuple(index.size for index in indices)
-    is_plain = value.op != "random" and not _sums_logarithms(value)
+    is_plain = value.op != "random" and all(node.op != "reduce" for node in walk([value]))
+    is_plain = is_plain and not _sums_logarithms(value) and value.type is FLOAT
     return (store, indices) if is_whole and is_plain and changed.isdisjoint(value.reads) else None
