@@ -92,3 +92,22 @@ def test_groups_with_positive_slabs(family, form, slab):
     assert errors(fit["z"], chances).max() < 5
     means = chances[groups] * (weights @ grid) / weights.sum(axis=1)
     assert errors(fit["effect"], means, 1e-4).max() < 5
+
+
+def totalling(weights, total):
+    def model():
+        z = mw.param("z", dist.Bernoulli(0.5), shape=len(weights))
+        mw.factor("total", np.where(weights @ z == total, 0, -np.inf))
+
+    return model
+
+
+def test_solutions_too_far_apart_for_a_block_are_reported():
+    # Seven elevens have 77,520 arrangements, and eleven sevens have 167,960.
+    fit = run(totalling(np.repeat([7, 11], 20), 77), init={"z": (np.arange(40) < 11) * 1})
+    assert any("another mode" in problem for problem in fit.problems)
+
+
+def test_a_start_is_found_under_a_weighted_total():
+    weights = np.repeat([2, 3], 30)
+    assert (run(totalling(weights, 45), draws=1).starts["z"] @ weights == 45).all()

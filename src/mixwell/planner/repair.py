@@ -21,6 +21,7 @@ from mixwell.errors import ModelError
 from mixwell.ir import Buffer, Expr
 from mixwell.model import Factor, Unknown, across
 from mixwell.model.coordinates import Coordinates
+from mixwell.model.ranges import ranges_of
 from mixwell.native.routine import STOP, Bound, Memory
 from mixwell.planner.dependence import Links, expressions_of, links
 from mixwell.planner.state import State
@@ -32,6 +33,7 @@ Array = NDArray[np.float64]
 _PATIENCE = 300  # Moves for each unknown involved, without progress, before giving up.
 _PROGRESS, _MOST_MOVES = 0.01, 20_000
 _INSISTENCE = 0.1  # What a row's weight gains for each move that leaves it impossible.
+_SETBACKS = 0.2
 _FEW_VALUES, _FIRST_GUESSES = 1000, 8
 _LARGEST_LOG_STEP = 20.0
 
@@ -132,6 +134,7 @@ class Repair:
         self.point, self.rng = state.point(memory), memory.generator
         self.rows = {factor: _Rows(factor, state, memory) for factor in factors}
         self._links: dict[Unknown, dict[Factor, Links]] = {}
+        self._ranges = ranges_of(unknowns)
         self._priors: dict[Unknown, Bound] = {}
         self._transforms: dict[Unknown, tuple[int, Bound, Bound]] = {}
 
@@ -198,6 +201,8 @@ class Repair:
         values = self.point[unknown.buffer]
         old = values.copy()
         new = self._proposal(unknown, stale)
+        if unknown.buffer in self._ranges:
+            new = np.clip(new, *self._ranges[unknown.buffer])
         if unknown.buffer in self.given:
             new = np.where(np.isnan(self.given[unknown.buffer]), new, old)
         chosen &= np.isfinite(new).reshape(len(chosen), -1).all(axis=1)
@@ -215,6 +220,9 @@ class Repair:
         if unknown.discrete:  # Small steps may wander across a plateau.
             welcome |= abs(new - old).reshape(len(chosen), -1).max(axis=1) <= _FIRST_GUESSES
         keep = np.where(abs(worse) < 1e-9, welcome, worse < 0)
+        if unknown.discrete and chosen.sum() == 1 and stale > _PATIENCE / 10:
+            # A row that reads every element has no neighbours, so only a step back frees it.
+            keep |= self.rng.random() < _SETBACKS
         if not keep[chosen].all():
             take(chosen & keep)
 

@@ -119,3 +119,17 @@ def test_a_scale_whose_logarithm_has_a_flat_prior_is_improper():
         mw.observe("y", dist.Normal(0, np.sqrt(1 + tau**2)), np.tile([-2.0, 2.0], 12))
 
     assert any("improper" in p and "tau" in p for p in mw.sample(model, seed=1).problems)
+
+
+def test_a_second_root_is_found_above_many_effects():
+    rng, group = np.random.default_rng(0), np.arange(1600) // 4
+    x = rng.normal(size=1600)
+    y = rng.logistic(rng.normal(size=400)[group] + x) > 0
+
+    def model():
+        b = mw.param("b", dist.Normal(2, 2))  # The posterior is symmetric about 2.
+        effect = mw.param("effect", dist.Normal(0, mw.param("sd", dist.HalfNormal(1))), shape=400)
+        mw.observe("y", dist.Bernoulli(logit=(b - 2) ** 2 * x + effect[group]), y)
+
+    fit = mw.sample(model, init={"b": 1.0}, draws=300, seed=1)
+    assert any("another mode" in problem and "b = " in problem for problem in fit.problems)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,9 @@ _CALLS_PER_DRAW, _CALL_OVERHEAD = 0.15, 300.0
 _MOST_STARTS = 2000
 _LARGEST = 300  # The most coordinates for which a peak's Hessian is taken.
 #: With more, a draw takes several gradients, and so does a climb.
-_LARGE_CALLS_PER_DRAW, _MOST_LARGE_STARTS = 0.3, 36
+_LARGE_CALLS_PER_DRAW, _MOST_LARGE_STARTS = 0.3, 15
 _MOST_PEAKS, _MOST_HINTS, _MOST_IMAGES = 4, 8, 2
+_MOST_LINES, _PROBES = 12, 12
 _PROPOSALS, _VISITS = 32, 1000
 _NEAR = 4.0  # In standard deviations.
 
@@ -80,13 +82,27 @@ class Peaks:
         budget = max(per_draw * math.prod(around.rows.shape[:2]), LEAST_WORK / work)
         climber.frame.update(home=home, leading=around.leading)
         count = min(int(budget / (3 * climber.calls)) + 1, most)
-        starts = np.vstack([self._mirror_images(), around.starts(count, reach)])
+        aimed = [self._over_the_hills()] if self.size > _LARGEST else []
+        starts = np.vstack([self._mirror_images(), *aimed, around.starts(count, reach)])
         gradients = 25 + 3 * min(around.leading, 25)
         points, heights = climber.climb(starts, gradients, 0.02, budget)
         if len(hints := self._hints()):
             ends, tops = climber.climb(hints, gradients, 0.02)
             points, heights = np.vstack([points, ends]), np.concatenate([heights, tops])
         return points, heights
+
+    def _over_the_hills(self) -> Vector:
+        """Points along the axes of the smallest unknowns at which the density rises outwards."""
+        around, found = self.around, []
+        distances = np.geomspace(_NEAR, self.setup.reach, _PROBES)
+        for axis, sign in product(around.main_axes(_MOST_LINES), (-1, 1)):
+            points = np.outer(sign * distances, np.arange(self.size) == axis)
+            heights, slopes = self.climber.measure(points)
+            heights[~(sign * slopes[:, axis] > 0)] = -math.inf
+            if heights.max() > -math.inf:
+                found.append((heights.max(), points[heights.argmax()]))
+        found.sort(key=lambda pair: -pair[0])
+        return np.reshape([point for _, point in found[:_MOST_PEAKS]], (-1, self.size))
 
     def _mirror_images(self) -> Vector:
         """The highest of those that are away from the draws, as a factor model's sign flip is."""

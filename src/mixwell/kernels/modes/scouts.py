@@ -21,7 +21,7 @@ from mixwell.native.frame import Integers, Vector
 from mixwell.native.routine import STOP
 from mixwell.program import Program
 
-_SCANS_PER_DRAW, _MOST_SCOUTS, _MOST_TRIALS = 0.06, 48, 3
+_SCANS_PER_DRAW, _MOST_SCOUTS, _MOST_TRIALS = 0.06, 32, 3
 _LEG, _MOST_LEGS = 4, 10  # Scans between two looks at a scout.
 _WARM_UP, _RECORDED = 80, 80  # Scans of a trial.
 _MOST_SCRAMBLES, _BATCH = 2048, 64
@@ -54,8 +54,11 @@ class Scouts:
             self.memory
         )
         seen = around.some_rows(_VISITS)
-        self._low = seen.min(axis=(0, 1))[self.setup.columns]
-        self._high = seen.max(axis=(0, 1))[self.setup.columns]
+        (self._low, self._high), late = _extent(seen, self.setup.columns), len(seen[0]) // 2
+        # A new draw is beyond the old ones in some columns by chance: no more than late ones are.
+        low, high = _extent(seen[:, :late], self.setup.columns)
+        later = seen[:, late :: max(late // 16, 1)][:, :, self.setup.columns]
+        self._by_chance = 0.5 + 3 * ((later < low) | (later > high)).sum(axis=2).mean()
         self._scans, self._work, self._scrambles = 0, 0.0, 0
 
     def dispersed(self) -> list[str]:
@@ -103,12 +106,16 @@ class Scouts:
         low = np.where(np.isfinite(low), low, self._low[whole] - room)
         high = np.where(np.isfinite(high), high, self._high[whole] + room)
         most = min(_MOST_SCRAMBLES, LEAST_WORK / (self.scan.joint.work + 20 * len(whole)))
+        # Those that have moved are of one kind, and those that have stayed low or high of others.
+        kinds = np.where(self._low[whole] < self._high[whole], 0, 1 + (self._low[whole] > low))
         tried = values.copy()
         for count in (1, *[_BATCH] * 4):
             if count > 1 and self._scrambles + count > most:
                 break
-            # The powers make some tries nearly all low, and some nearly all high.
-            shares = rng.random((count, len(whole))) ** np.exp(rng.normal(0, 1.5, (count, 1)))
+            # The powers make each kind of element nearly all low in some tries, and high in others.
+            shares = (
+                rng.random((count, len(whole))) ** np.exp(rng.normal(0, 2, (count, 3)))[:, kinds]
+            )
             for row in np.minimum(low + np.floor(shares * (high - low + 1)), high):
                 tried[whole] = row
                 self._scrambles += 1
@@ -140,7 +147,10 @@ class Scouts:
         away, heights = np.ones(len(start), bool), []
         for _ in range(_MOST_LEGS):
             values = self._advance(_LEG)
-            if values is None or not (away & (now := self._is_away(values))).any():
+            if values is None:
+                break
+            now = self._is_away(values)
+            if not (away & now).any() and now.sum() < self._by_chance:
                 values = None
                 break
             away = now
@@ -163,14 +173,14 @@ class Scouts:
             for thin in 1, max(self.around.rows.shape[1] // (2 * _RECORDED), 2):
                 if (draws := self._recorded(thin)) is None:
                     return []
-                region = self._is_away(draws).mean(axis=0) > 0.5
-                if not region.any() or not self._matters(draws):
-                    regions.append(region)
+                shares = self._is_away(draws).mean(axis=0)
+                is_apart = shares.max() > 0.5 or shares.sum() > self._by_chance
+                if not is_apart or not self._matters(draws):
+                    regions.append(shares > 0.5)
                     break
             else:
-                assert draws is not None
-                middle = np.sort(draws, axis=0)[_RECORDED // 2]
-                return [self.around.missed(middle, "may hold a real share")]
+                last = self.memory.state[self.setup.slots]
+                return [self.around.missed(last, "may hold a real share")]
         return []
 
     def _recorded(self, thin: int) -> Vector | None:
@@ -217,6 +227,10 @@ class Scouts:
             entropy, noise = 0.5 * np.log(variances).sum(), 0.1 * x.shape[1]
         effective = len(draws) / 4
         return _Mass(heights.mean() + entropy, math.sqrt((heights.var() + noise / 2) / effective))
+
+
+def _extent(rows: Vector, columns: Integers) -> tuple[Vector, Vector]:
+    return rows.min(axis=(0, 1))[columns], rows.max(axis=(0, 1))[columns]
 
 
 def _entropy(draws: Vector, discrete: Integers) -> float:

@@ -130,11 +130,15 @@ class Surroundings:
         self.push(x)
         return self.memory.state[self.setup.slots]
 
-    def axis_shares(self) -> Vector:
+    def _axis_shares(self) -> Vector:
         """How much attention each leading coordinate gets: each unknown has an equal share."""
         parts = np.array(self.setup.target.parts or [self.size])
         shares = np.repeat(1 / np.maximum(parts, 1), parts)[: self.leading]
         return np.asarray(shares / shares.sum())
+
+    def main_axes(self, count: int) -> list[int]:
+        """Some leading coordinates, those of the smallest unknowns first."""
+        return [int(axis) for axis in np.argsort(-self._axis_shares(), kind="stable")[:count]]
 
     def mirror_images(self) -> Iterator[Vector]:
         """A draw with all its unknowns negated, or one or two of those that are clear of zero."""
@@ -151,7 +155,7 @@ class Surroundings:
         """In turn: anywhere in the box that chains start in, along one axis, and along all."""
         rng, leading, starts = self.rng, self.leading, np.zeros((count, self.size))
         directions = rng.normal(size=(count, leading))
-        axes = rng.choice(leading, (count, 1), p=self.axis_shares())
+        axes = rng.choice(leading, (count, 1), p=self._axis_shares())
         directions[1::3] *= np.arange(leading) == axes[1::3]
         # Powers of the golden ratio spread any number of distances evenly, on a scale of logs.
         shares = (np.arange(count) * (math.sqrt(5) - 1) / 2 % 1)[:, None] ** 1.5

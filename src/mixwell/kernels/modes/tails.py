@@ -29,8 +29,7 @@ def flat_tails(around: Surroundings) -> list[str]:
     """The problem of a tail that holds a real share of the mass, if there is one."""
     tails, (near, far) = _Tails(around), _PROBES
     top, level = tails.height(around.centre), []
-    shares = around.axis_shares()
-    for axis in np.argsort(-shares, kind="stable")[:_MOST_AXES].tolist():
+    for axis in around.main_axes(_MOST_AXES):
         for sign in (-1, 1):
             first, second = (
                 tails.height(tails.moved(around.centre, axis, sign * t)) for t in _PROBES
