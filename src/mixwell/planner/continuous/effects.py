@@ -21,10 +21,11 @@ from mixwell.ir import Buffer, Expr, Index, Tensor, linalg
 from mixwell.model import Factor, Unknown, across
 from mixwell.model.coordinates import bounds_of
 from mixwell.planner.continuous.least_squares import as_normal
-from mixwell.planner.continuous.reading import exposed, loads_of, roots_in
+from mixwell.planner.continuous.merging import derived
+from mixwell.planner.continuous.reading import SHORT, exposed, loads_of, roots_in
 from mixwell.planner.continuous.recurrences import recurrence_of
 from mixwell.planner.dependence import expressions_of
-from mixwell.planner.tables import Integers, sizes, table, values_of
+from mixwell.planner.tables import Integers, sizes, specialising, table, values_of
 
 #: From this size on, an array is worth standardising even if nothing scales it.
 LARGE = 50
@@ -71,6 +72,27 @@ class Effect:
     @property
     def value(self) -> Tensor:
         return (self.linear.apply(ir.exp) if self.logged else self.linear).stored(self.unknown.name)
+
+
+def by_coordinates(factor: Factor) -> list[Factor]:
+    """A multivariate normal of several unknowns side by side, as each given those before it."""
+    family, plate, roots = factor.distribution, factor.plate, roots_in(factor.value)
+    if type(family) is not MultivariateNormal or len(roots) < 2:
+        return [factor]
+    [count] = factor.value.shape
+    if not isinstance(count, int) or count > SHORT:
+        return [factor]
+    values = [specialising(plate)(exposed(factor.value.at(k), plate, roots)) for k in range(count)]
+    if any(value.op != "load" for value in values):
+        return [factor]
+    parts = [derived(factor, plate, ir.select(family.valid(), 0.0, -math.inf))]
+    standards: list[Expr] = []
+    for k, value in enumerate(values):
+        mean = family.mean.at(k) + sum(family.chol.at(k, m) * z for m, z in enumerate(standards))
+        sd = family.chol.at(k, k)
+        parts.append(derived(factor, plate, value, distribution=Normal(mean, sd)))
+        standards.append((value - mean) / sd)
+    return parts
 
 
 def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list[Effect]:

@@ -13,7 +13,7 @@ from mixwell.ir import Buffer, Expr, Index, Tensor
 from mixwell.model import Factor, Unknown
 from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional
-from mixwell.planner.continuous.effects import Effect, find_effects
+from mixwell.planner.continuous.effects import Effect, by_coordinates, find_effects
 from mixwell.planner.continuous.fields import dense_stage
 from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage
 from mixwell.planner.continuous.predictors import Predictor, predictors_of
@@ -210,6 +210,7 @@ class Hierarchy:
 
 def find_hierarchy(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> Hierarchy | None:
     """The hierarchy of all the effects that can be standardised, if there are any."""
+    factors = [part for factor in factors for part in by_coordinates(factor)]
     effects = find_effects(unknowns, factors)
     largest = sorted(effects, key=lambda effect: -effect.standard.size)[:_MOST_STRANDS]
     effects = [effect for effect in effects if effect in largest]
