@@ -11,15 +11,14 @@ where the reference says that it helps. `--whole` also times both commands from 
 import argparse
 import json
 import re
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
+import jags
 import numpy as np
 
 from mixwell import diagnostics
@@ -72,28 +71,10 @@ def run_mixwell(script, reference, seed):
     }
 
 
-def children_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-def timed(command, folder):
-    """The seconds that a command takes on the clock, and on the processor."""
-    wall, before = time.perf_counter(), children_seconds()
-    subprocess.run(command, cwd=folder, capture_output=True, check=False)
-    return time.perf_counter() - wall, children_seconds() - before
-
-
-def jags_script(script, folder, glm, drop=()):
+def jags_lines(script, glm, drop=()):
     text = re.sub(r"(?s)/\*.*?\*/", "", script.read_text())
     text = re.sub(rf"(?m)^\s*({'|'.join(['load glm', *drop])})\b.*", "", text)
-    (folder / "run.cmd").write_text("load glm\n" * glm + text + "\n")
-    return ["jags", "run.cmd"]
-
-
-def read_coda(folder):
-    chains = [np.loadtxt(path)[:, 1] for path in sorted(folder.glob("CODAchain*.txt"))]
-    lines = map(str.split, (folder / "CODAindex.txt").read_text().splitlines())
-    return {name: np.array([c[int(a) - 1 : int(b)] for c in chains]) for name, a, b in lines}
+    return ["load glm"] * glm + [text]
 
 
 def drop_derived_starts(folder, reference):
@@ -108,10 +89,10 @@ def drop_derived_starts(folder, reference):
 def run_jags(script, folder, reference):
     drop_derived_starts(folder, reference)
     glm = reference["glm"]
-    whole = timed(jags_script(script, folder, glm), folder)[0]
-    ess = least_ess(read_coda(folder))
-    setup = timed(jags_script(script, folder, glm, ["update", "coda"]), folder)[1]
-    seconds = timed(jags_script(script, folder, glm, ["coda"]), folder)[1] - setup
+    whole = jags.run(folder, jags_lines(script, glm))[0]
+    ess = least_ess(jags.read_coda(folder))
+    setup = jags.run(folder, jags_lines(script, glm, ["update", "coda"]))[1]
+    seconds = jags.run(folder, jags_lines(script, glm, ["coda"]))[1] - setup
     return {"jags": ess / max(seconds, 0.001), "jags_whole": whole}
 
 
@@ -121,7 +102,7 @@ def measure(script, reference, options):
         folder = Path(shutil.copytree(script.parent, Path(scratch, "example")))
         if options.whole:
             command = [sys.executable, "-c", "from mixwell.cli import main; main()", "jags"]
-            result["whole"] = timed([*command, script.name], folder)[0]
+            result["whole"] = jags.timed([*command, script.name], folder, check=False)[0]
         if options.jags:
             result |= run_jags(script, folder, reference)
     return result

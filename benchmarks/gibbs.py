@@ -11,8 +11,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import jags
 import numpy as np
-from classic_bugs import least_ess, read_coda, timed
+from classic_bugs import least_ess
 from models import normal
 
 import mixwell as mw
@@ -53,19 +54,13 @@ def mixwell_speed(sampler, draws, seed):
 
 
 def jags_speed(draws, repeats):
-    setup = ["model in model.bug", "data in data.R", "compile", "initialize"]
-    sampling = [*setup, f"update {BURN_IN}", "monitor mu", "monitor tau", f"update {draws}"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.bug").write_text(BUGS)
-        (folder / "data.R").write_text(r_dump({"y": Y}))
-
-        def seconds(lines, repeats):
-            (folder / "run.cmd").write_text("\n".join([*lines, ""]))
-            return min(timed(["jags", "run.cmd"], folder)[1] for _ in range(repeats))
-
-        seconds([*sampling, "coda *"], 1)
-        return least_ess(read_coda(folder)) / (seconds(sampling, repeats) - seconds(setup, repeats))
+        setup = jags.setup(folder, "model.bug", r_dump({"y": Y}), chains=1)
+        sampling = jags.sampling(["mu", "tau"], draws, BURN_IN)
+        ess = least_ess(jags.draws(folder, setup + sampling))
+        return ess / jags.seconds(folder, setup, sampling, repeats)[1]
 
 
 def main():

@@ -18,8 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import jags
 import numpy as np
-from classic_bugs import read_coda, timed
 
 import mixwell as mw
 from mixwell import diagnostics
@@ -27,7 +27,7 @@ from mixwell.io.r_dump import r_dump
 
 TWINS = Path(__file__).parent / "planner_twins"
 EXAMPLES = sorted(path.stem for path in TWINS.glob("*.bug"))
-CHAINS, DRAWS, JAGS_WARM_UP, RHAT_LIMIT, MOST_LENGTHENINGS = 4, 1000, 1000, 1.05, 3
+CHAINS, DRAWS, RHAT_LIMIT, MOST_LENGTHENINGS = 4, 1000, 1.05, 3
 LONG_ENOUGH, MOST_PEER_SECONDS = 2, 900
 STARTS = {
     "occupancy": lambda data: {"occupied": np.ones(len(data["seen"]), int)},
@@ -65,23 +65,11 @@ def run_jags(name, names, draws, glm=False, thin=1):
     data = example(name)[1]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "data.R").write_text(r_dump(data))
-        lines = ["load glm"] * glm + [f'model in "{TWINS / name}.bug"', 'data in "data.R"']
-        lines.append(f"compile, nchains({CHAINS})")
-        for chain in range(1, CHAINS + 1):
-            seed = f'".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- {chain}\n'
-            (folder / f"{chain}.R").write_text(r_dump(STARTS.get(name, lambda _: {})(data)) + seed)
-            lines.append(f'parameters in "{chain}.R", chain({chain})')
-        lines.append("initialize")
-        sampling = [f"update {JAGS_WARM_UP}", *(f"monitor {n}, thin({thin})" for n in names)]
-        sampling.append(f"update {draws * thin}")
-        seconds = []
-        for script in ([*lines, *sampling, "coda *"], [*lines, *sampling], lines)[
-            : 3 - 2 * (thin > 1)
-        ]:
-            (folder / "run.cmd").write_text("\n".join(script) + "\n")
-            seconds.append(timed(["jags", "run.cmd"], folder)[1])
-        return read_coda(folder), max(np.diff(seconds[::-1])[0], 0.01) if thin == 1 else None
+        starts = r_dump(STARTS.get(name, lambda _: {})(data))
+        setup = jags.setup(folder, f"{TWINS / name}.bug", r_dump(data), CHAINS, starts, glm=glm)
+        sampling = jags.sampling(names, draws, thin=thin)
+        series = jags.draws(folder, setup + sampling)
+        return series, max(jags.seconds(folder, setup, sampling)[1], 0.01) if thin == 1 else None
 
 
 def run_pymc(name, draws, python):

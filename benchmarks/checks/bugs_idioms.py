@@ -7,8 +7,6 @@
 # ruff: noqa: E501
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +18,9 @@ from scipy.special import expit
 
 import mixwell as mw
 from mixwell.io.r_dump import r_dump
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import jags
 
 MODELS = {}
 JAGS_DRAWS_WHERE_SLOW = {"multistate": 1000}
@@ -286,14 +287,10 @@ def variable_selection(rng):
 
 def run_jags(folder, starts, keep, draws):
     """Each element's draws, and the processor's seconds."""
-    (folder / "starts.R").write_text(r_dump(starts))
-    lines = ["load glm", "model in model.bug", "data in data.R", "compile, nchains(2)"]
-    lines += ["parameters in starts.R"] * bool(starts) + ["initialize", f"update {draws // 5}"]
-    lines += [*(f"monitor {name}" for name in keep), f"update {draws}", "coda *", ""]
-    (folder / "run.cmd").write_text("\n".join(lines))
-    before = sum(os.times()[2:4])
-    subprocess.run(["jags", "run.cmd"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return mw.load(folder / "CODAindex.txt").summary(), sum(os.times()[2:4]) - before
+    data = (folder / "data.R").read_text()
+    setup = jags.setup(folder, "model.bug", data, 2, r_dump(starts), glm=True)
+    seconds = jags.run(folder, [*setup, *jags.sampling(keep, draws, draws // 5), "coda *"])[1]
+    return mw.load(folder / "CODAindex.txt").summary(), seconds
 
 
 def compare(name, folder, plans, draws):

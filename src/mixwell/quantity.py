@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -46,5 +46,9 @@ class Quantity:
 
 def element_name(name: str, subscripts: Iterable[Any], origin: int) -> str:
     """`name[2,1]`, from subscripts that count from 0, in a language that counts from `origin`."""
-    written = ",".join(str(int(k) + origin) for k in subscripts)
-    return f"{name}[{written}]" if written else name
+    return subscripted(name, [int(k) + origin for k in subscripts])
+
+
+def subscripted(name: str, labels: Sequence[Any]) -> str:
+    """`name[north,2]`, from labels that are written as they stand."""
+    return f"{name}[{','.join(map(str, labels))}]" if labels else name

@@ -32,3 +32,22 @@ def test_a_last_row_with_gaps_is_an_observation(tmp_path):
 def test_a_missing_label_is_no_group(tmp_path):
     found = read(tmp_path, "site,y\nA,1\nN/A,2\n#N/A,3\nnull,4\n")
     assert found["site"] == ["A", None, None, "null"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "site,y,x\n,kg,m\nA,2,1\nB,3,2\n",
+        "site;y;x\nname;(kg);\nA;2,5;1\nB;3;2\n",
+        "site,y,x\nname,kg,m\n,dry weight,height\nA,2,1\nB,NA,2\n",
+    ],
+)
+def test_a_row_of_units_is_refused(tmp_path, text):
+    with pytest.raises(DataError, match=r"kg.* column 'y'.* units") as caught:
+        read(tmp_path, text)
+    assert caught.value.position.line == 2
+
+
+@pytest.mark.parametrize("first", ["placebo,2", "placebo,NA", "<1,"])
+def test_a_first_observation_with_a_word_is_no_row_of_units(tmp_path, first):
+    assert len(read(tmp_path, f"dose,y\n{first}\n1,3\n2,4\n")["y"]) == 3

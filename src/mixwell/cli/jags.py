@@ -104,6 +104,7 @@ def monitored(monitor: Monitor, last: int, run: Run, fit: Fit) -> Iterator[tuple
     import numpy as np
 
     from mixwell.io import as_numbers
+    from mixwell.quantity import element_name
 
     recorded, wanted = run.recorded(), monitor.iterations(last)
     if not wanted:
@@ -116,8 +117,8 @@ def monitored(monitor: Monitor, last: int, run: Run, fit: Fit) -> Iterator[tuple
     if quantity.role == "missing" and monitor.name in run.data:
         observed = as_numbers(monitor.name, run.data[monitor.name]).ravel()
     for element in monitor.elements(shape):
-        subscripts = ",".join(str(k + 1) for k in np.unravel_index(element, shape or [1]))
-        name = f"{monitor.name}[{subscripts}]" if flat.shape[2] > 1 else monitor.name
+        at = np.unravel_index(element, shape) if flat.shape[2] > 1 else ()
+        name = element_name(monitor.name, at, 1)
         if element in held:
             yield name, flat[..., element]
         elif not np.isnan(observed[element]):

@@ -14,6 +14,7 @@ from mixwell.distributions.parameters import as_tensor
 from mixwell.distributions.supports import every
 from mixwell.errors import ModelError
 from mixwell.ir import Expr, Tensor
+from mixwell.quantity import element_name
 
 if TYPE_CHECKING:
     from mixwell.distributions.base import Distribution
@@ -45,11 +46,10 @@ def check(distribution: Distribution, first_index: int) -> None:
         broken = np.argwhere(np.logical_not(numbers(rule.holds)))
         if len(broken):
             at = tuple(map(int, broken[0]))
-            place = f"[{', '.join(str(k + first_index) for k in at)}]" if at else ""
+            place = element_name(rule.parameter, at, first_index)
             value = np.array2string(np.asarray(numbers(rule.value[at])), threshold=25)
             raise ModelError(
-                f"{rule.owner}'s {rule.parameter}{place} is {' '.join(value.split())}, "
-                f"but must be {rule.wording}"
+                f"{rule.owner}'s {place} is {' '.join(value.split())}, but must be {rule.wording}"
             )
 
 

@@ -10,11 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixwell.errors import DataError, Position
+from mixwell.io.numerals import as_written
 
 _MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "null", "."]
 _MISSING_LABELS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN"]  # A group may be "null" or "Na".
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average):?")
 _FOOTER_ROWS = 5
+_UNIT_ROWS = 3
 _TRUTH = {"true": "1", "false": "0"}
 _GAP = "[ \u00a0\u202f'’]"
 
@@ -38,6 +40,7 @@ def read_columns(
     """Columns, indexed by line and with NaN for empty cells, as arrays."""
     _refuse_footer(columns, file)
     cells = {name: _Cells(column) for name, column in columns.items()}
+    _refuse_units(cells, file)
     proven = {mark for column in cells.values() if len(column.marks) == 1 for mark in column.marks}
     arrays = {}
     for name, column in cells.items():
@@ -90,22 +93,47 @@ class _Cells:
 
     def numbers(self, mark: str) -> NDArray[Any]:
         if self.is_parsed:
-            values = self.column.to_numpy(copy=True)
-        else:
-            grouping = re.compile(f"{_GAP}|[{',' if mark == '.' else '.'}]")
-            plain = [grouping.sub("", c).replace(",", ".").replace("−", "-") for c in self.known]
-            table = np.full(len(self.is_known) + 1, np.nan)  # An empty cell has the code -1.
-            table[:-1][self.is_known] = np.array(plain, dtype=np.float64)
-            values = table[self.codes]
-        whole = values.dtype.kind == "b" or (
-            values.dtype.kind == "f"
-            and np.all((np.abs(values) < 2**53) & (values == values.round()))
-        )
-        return values.astype(np.int64) if whole else values
+            return _whole_if_possible(self.column.to_numpy(copy=True))
+        grouping = re.compile(f"{_GAP}|[{',' if mark == '.' else '.'}]")
+        plain = [grouping.sub("", c).replace(",", ".").replace("−", "-") for c in self.known]
+        places = np.full(len(self.is_known) + 1, -1)  # An empty cell has the code -1.
+        places[:-1][self.is_known] = np.arange(len(plain))
+        codes = places[self.codes]
+        values = np.array([*plain, "nan"], dtype=np.float64)[codes]
+        return as_written(_whole_if_possible(values), plain, codes)
 
     def labels(self) -> NDArray[Any]:
         missing = (self.column.isna() | self.column.isin(_MISSING_LABELS)).to_numpy()
         return np.where(missing, np.array(None), self.column.to_numpy(dtype=object))
+
+
+def _whole_if_possible(values: NDArray[Any]) -> NDArray[Any]:
+    whole = values.dtype.kind == "b" or (
+        values.dtype.kind == "f" and np.all((np.abs(values) < 2**53) & (values == values.round()))
+    )
+    return values.astype(np.int64) if whole else values
+
+
+def _refuse_units(cells: dict[str, _Cells], file: str) -> None:
+    """Rows of words under the header would otherwise turn columns of numbers into labels."""
+    count = 0
+    for row in zip(*(each.column.iloc[:_UNIT_ROWS] for each in cells.values())):
+        filled = [cell for cell in row if not pd.isna(cell)]
+        if not all(isinstance(cell, str) and _is_word(cell) for cell in filled):
+            break
+        count += 1
+    for name, each in cells.items() if count else ():
+        words = each.column.iloc[:count].dropna()
+        if len(words) and (below := _Cells(each.column.iloc[count:])).marks and len(below.known):
+            raise DataError(
+                f"this row has '{words.iloc[0]}' above the numbers of column '{name}', and "
+                "no number, so it seems to hold units or notes; delete it",
+                Position(file, int(words.index[0])),
+            )
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_number(cell.lstrip("<> ")) or cell.lower() in (*_MISSING, *_TRUTH))
 
 
 def _refuse_footer(columns: dict[str, pd.Series], file: str) -> None:

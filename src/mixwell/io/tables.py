@@ -17,9 +17,13 @@ import pandas as pd
 from mixwell.errors import DataError, Position
 from mixwell.io.columns import is_number, read_columns
 from mixwell.io.files import MAX_DATA_BYTES, read_bytes
+from mixwell.io.numerals import have_telling_zeros
 
 _SAMPLE_ROWS = 200
 _SEPARATORS = "\t;,|"
+_LEADING_ZERO = re.compile(rb"0(?<![-+0-9.:]0)[0-9]")
+_TRAILING_ZERO = re.compile(rb"\.[0-9]+0(?![0-9])")
+_LABEL_DECIMALS = 3
 
 
 def read_delimited(text: str, file: str, decimal: str | None) -> dict[str, Any]:
@@ -37,9 +41,11 @@ def read_delimited(text: str, file: str, decimal: str | None) -> dict[str, Any]:
     body = "".join(text.split("\n", skipped)[skipped:])
     if separator in "\t " and _lacks_corner(rows[header:], body):
         rows[header].insert(0, "")
-    try:
-        frame = pd.read_csv(
-            io.BytesIO(body.encode()),
+    content = body.encode()
+
+    def parsed(dtype: Any, columns: list[int] | None = None) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(content),
             sep=separator,
             header=None,
             names=range(width),
@@ -47,10 +53,19 @@ def read_delimited(text: str, file: str, decimal: str | None) -> dict[str, Any]:
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[""],
-            # Beside semicolons a point may group thousands, which the whole table decides.
-            dtype=str if decimal == "," or separator == ";" or _has_commas(rows, header) else None,
+            dtype=dtype and dict.fromkeys(columns or range(width), dtype),
             low_memory=False,
         )
+
+    try:
+        # Beside semicolons a point may group thousands, which the whole table decides.
+        is_text = decimal == "," or separator == ";" or _has_commas(rows, header)
+        frame = parsed(str if is_text else None)
+        if doubtful := _may_be_labels(frame, content):
+            written = parsed(object, doubtful)
+            for number in doubtful:
+                if have_telling_zeros([cell.strip() for cell in written[number].dropna().unique()]):
+                    frame[number] = written[number]
     except (pd.errors.ParserError, OverflowError) as failure:
         if found := re.search(r"in line (\d+), saw (\d+)", str(failure)):
             message = f"this row has {found[2]} cells, but the header has {width}"
@@ -126,6 +141,23 @@ def _sample(text: str, separator: str, file: str) -> tuple[list[list[str]], list
         message = f"cannot read this row, perhaps for an unclosed quote: {failure}"
         raise DataError(message, Position(file, reader.line_num)) from None
     return rows, ends
+
+
+def _may_be_labels(frame: pd.DataFrame, content: bytes) -> list[int]:
+    """The columns of numbers whose text is worth a second look, for its zeros."""
+    numeric = [(k, column.dropna()) for k, column in frame.items() if column.dtype.kind in "iuf"]
+    whole = [k for k, column in numeric if (column % 1 == 0).all()]
+    short = [
+        k
+        for k, column in numeric
+        if k not in whole
+        and (column.round(_LABEL_DECIMALS) == column).all()
+        and not column.is_unique
+    ]
+    return [
+        *(whole if whole and _LEADING_ZERO.search(content) else ()),
+        *(short if short and _TRAILING_ZERO.search(content) else ()),
+    ]
 
 
 def _lacks_corner(rows: list[list[str]], text: str) -> bool:

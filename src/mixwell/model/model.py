@@ -16,6 +16,7 @@ from mixwell.distributions import Distribution, Univariate
 from mixwell.distributions.supports import Support
 from mixwell.errors import Position
 from mixwell.ir import Buffer, Expr, Index, Tensor
+from mixwell.quantity import subscripted
 
 Rewrite = Callable[[Expr], Expr]
 
@@ -50,7 +51,7 @@ class Placement:
             return self.name
         subscripts = np.unravel_index(positions.ravel(), self.shape)
         parts = [str(k[0] + origin) if (k == k[0]).all() else ":" for k in subscripts]
-        return self.name if set(parts) == {":"} else f"{self.name}[{','.join(parts)}]"
+        return self.name if set(parts) == {":"} else subscripted(self.name, parts)
 
     def rewritten(self, function: Rewrite) -> Placement:
         return replace(self, positions=self.positions.rewritten(function))

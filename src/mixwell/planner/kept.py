@@ -14,7 +14,7 @@ from mixwell.native.frame import Integers, Vector
 from mixwell.planner.checking import scratch
 from mixwell.planner.draft import Draft
 from mixwell.planner.record import Recorder
-from mixwell.quantity import Quantity
+from mixwell.quantity import Quantity, element_name
 
 _MOST_REPLAYS = 20_000
 
@@ -111,7 +111,6 @@ def _kept(draft: Draft, quantities: Sequence[Quantity]) -> Kept | None:
         at = (
             np.unravel_index(np.concatenate(positions)[k], quantity.shape) if quantity.shape else ()
         )
-        subscripts = ",".join(str(i + quantity.origin) for i in at)
-        return f"{unknown.name}[{subscripts}]" if at else unknown.name
+        return element_name(unknown.name, at, quantity.origin)
 
     return Kept(np.concatenate(columns), np.concatenate(slots), label)

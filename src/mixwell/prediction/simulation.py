@@ -12,6 +12,7 @@ from mixwell import ir
 from mixwell.errors import ModelError, SettingError
 from mixwell.ir import Buffer, Tensor
 from mixwell.ir.statements import reads_of
+from mixwell.memory import free_memory, gigabytes
 from mixwell.model import Factor, Model, Unknown
 from mixwell.model.parts import carved
 from mixwell.native.routine import Memory
@@ -112,13 +113,11 @@ def _can_draw(unknown: Unknown) -> bool:
 
 
 def _allocated(shape: tuple[int, int, int]) -> np.ndarray:
-    import psutil
-
-    needed, free = 8 * np.prod(shape, dtype=float), psutil.virtual_memory().available
+    needed, free = 8 * np.prod(shape, dtype=float), free_memory()
     if needed > free:
         raise SettingError(
             f"{shape[2]:,} values for each of {shape[0] * shape[1]:,} draws need "
-            f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Pass the data "
+            f"{gigabytes(needed)} of memory, and {gigabytes(free)} is free. Pass the data "
             "a part at a time"
         )
     return np.full(shape, np.nan)

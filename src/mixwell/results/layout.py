@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mixwell.errors import SettingError
-from mixwell.quantity import Quantity
+from mixwell.quantity import Quantity, subscripted
 
 
 class UnknownNameError(SettingError, KeyError):
@@ -52,8 +52,8 @@ class Layout:
         if quantity.elements is not None:
             position = quantity.elements[position]
         subscripts = np.unravel_index(position, quantity.shape)
-        return _element_name(
-            quantity, [axis[int(i)] for axis, i in zip(axes(quantity), subscripts)]
+        return subscripted(
+            quantity.name, [axis[int(i)] for axis, i in zip(axes(quantity), subscripts)]
         )
 
     @cached_property
@@ -127,11 +127,9 @@ def element_names(quantity: Quantity) -> Iterator[str]:
     if quantity.elements is not None and quantity.shape:
         positions = np.unravel_index(np.array(quantity.elements, int), quantity.shape)
         subscripts = ([axis[i] for axis, i in zip(along, index)] for index in zip(*positions))
-    return (_element_name(quantity, index) for index in itertools.islice(subscripts, quantity.size))
-
-
-def _element_name(quantity: Quantity, subscripts: Sequence[Any]) -> str:
-    return f"{quantity.name}[{','.join(map(str, subscripts))}]" if subscripts else quantity.name
+    return (
+        subscripted(quantity.name, index) for index in itertools.islice(subscripts, quantity.size)
+    )
 
 
 def listing(names: Sequence[Any], most: int = 3, total: int | None = None) -> str:

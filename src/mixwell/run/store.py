@@ -21,9 +21,10 @@ from typing import Any
 import numpy as np
 
 from mixwell.errors import StorageError
+from mixwell.memory import gigabytes
 from mixwell.native.frame import Vector
 from mixwell.results import Record, manifest
-from mixwell.run.ledger import Ledger, Statistics, TooLargeError, gigabytes
+from mixwell.run.ledger import Ledger, Statistics, TooLargeError
 from mixwell.run.settings import folder_of
 
 CHECKPOINT = "checkpoint.npz"

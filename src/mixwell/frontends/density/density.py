@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mixwell.errors import ModelError, SettingError
-from mixwell.quantity import Quantity
+from mixwell.quantity import Quantity, element_name
 
 #: Bounds this many times the size of the start would leave its transform too few digits.
 _FAR = 1e9
@@ -87,7 +87,7 @@ class Density:
 
     def label(self, index: int) -> str:
         """What to call one coordinate."""
-        return f"x[{index}]" if self.names is None else self.names[index]
+        return element_name("x", [index], 0) if self.names is None else self.names[index]
 
     def describe(self, point: NDArray[np.float64]) -> str:
         """A point in full precision, so that the user can call the function there again."""

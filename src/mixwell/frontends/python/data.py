@@ -15,6 +15,7 @@ from mixwell.frontends.python import mistakes
 from mixwell.frontends.python.array import Traced, is_traced
 from mixwell.frontends.python.trace import active, is_library
 from mixwell.io import find_field, get_field
+from mixwell.io.numerals import Numerals
 from mixwell.ir import Tensor
 
 _GROWING = frozenset(["multiply", "power", "square"])  # On integers, these can wrap round.
@@ -22,7 +23,7 @@ _FRAME_NAMES = frozenset(["df", "data", "frame", "d"])
 _POINT_NAMES = ("theta", "params", "pars")
 
 
-class Data(np.ndarray):
+class Data(Numerals):
     """A data argument: an ordinary array, except that unknowns can index it."""
 
     field: str | None = None
@@ -32,6 +33,7 @@ class Data(np.ndarray):
     def of(cls, values: Any, field: str | None = None) -> Data:
         data = np.asarray(values).view(cls)
         data.field = field
+        data.cells = values.cells if isinstance(values, Numerals) else None
         data.is_column = data.ndim == 2 and data.shape[1] == 1 < data.shape[0]
         data.flags.writeable = False
         return data

@@ -15,6 +15,7 @@ from mixwell.frontends.python.data import Data
 from mixwell.frontends.python.indexing import shape_of
 from mixwell.frontends.python.mistakes import element_of
 from mixwell.frontends.python.trace import Output, Term, Trace, current, user_position
+from mixwell.io.numerals import in_terms_of, labels_of
 from mixwell.ir import Buffer, Index, Tensor
 from mixwell.model import Factor, Placement
 
@@ -102,13 +103,14 @@ def levels(name: str, labels: Any) -> Any:
     gaps = gaps | np.equal(values, None) if values.dtype == object else gaps  # type: ignore[call-overload]
     if gaps.any():
         raise DataError(f"{element_of(labels, gaps, name)} has no label")
-    listed = _listed(values.ravel())
+    known = trace.levels.get(name, trace.labels.get(name, ()))
+    listed = in_terms_of(known, _listed(labels_of(labels).ravel()), name)
     try:
         categories = list(getattr(getattr(labels, "dtype", None), "categories", ()))
-        found = categories or sorted(set(listed))
+        order = float if values.dtype.kind in "if" else None  # Numerals keep their numbers' order.
+        found = in_terms_of(known, categories, name) or sorted(sorted(set(listed)), key=order)
     except TypeError:
         raise DataError(f"the labels of {name} mix text and numbers") from None
-    known = trace.levels.get(name, trace.labels.get(name, ()))
     groups = tuple(dict.fromkeys([*known, *found]))
     if known and (added := groups[len(known) :]):
         _check_added(name, known, added)

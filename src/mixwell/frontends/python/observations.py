@@ -29,6 +29,7 @@ from mixwell.io import as_numbers
 from mixwell.ir import Buffer, Index, Tensor
 from mixwell.model import Factor, Placement, across
 from mixwell.model.parts import overlaid
+from mixwell.quantity import element_name
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,8 @@ def observe(
     scattered = gaps & ~unseen.reshape(unseen.shape + (1,) * len(event))
     if scattered.any():
         if not isinstance(distribution, (dist.MultivariateNormal, dist.MultivariateStudentT)):
-            at = ",".join(map(str, np.argwhere(scattered)[0]))
-            raise DataError(
-                f"{name}[{at}] is missing, but a {distribution.name} needs whole values"
-            )
+            place = element_name(name, np.argwhere(scattered)[0], 0)
+            raise DataError(f"{place} is missing, but a {distribution.name} needs whole values")
         elements = tuple(map(Index, data.shape))
         flat = Factor(Placement.whole(name, elements), elements, dist.Flat(), Tensor.of(0.0))
         completed = _with_unknowns(trace, completed, scattered, flat)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mixwell.errors import DataError, Position
 from mixwell.io.files import read_data_text
+from mixwell.quantity import subscripted
 from mixwell.results.draws import Draws
 from mixwell.results.files.atomic import staged
 from mixwell.results.files.foreign import Chain, gather
@@ -103,8 +104,7 @@ def write_coda(
         values = np.asarray(draws.rows[:, :, draws.layout.span(quantity.name)])
         for subscripts, column in column_major(quantity):
             if column is not None:
-                name = f"{base}[{','.join(map(str, subscripts))}]" if subscripts else base
-                series.append((name, iterations, values[..., column]))
+                series.append((subscripted(base, subscripts), iterations, values[..., column]))
     write_series(series, stem, draws if isinstance(draws, Fit) else None, overwrite=overwrite)
 
 
