@@ -87,3 +87,32 @@ def test_eigenvalues_that_nearly_coincide_leave_the_gradient_right():
     solved = np.linalg.solve(kernel + ridge + 0.1 * np.eye(20), y)
     expected = [solved @ y, solved @ (distances * kernel) @ solved]
     np.testing.assert_allclose(np.hstack(compiled(quadratic, ())([0.7])), expected, rtol=1e-9)
+
+
+def design(kind):
+    rng = np.random.default_rng(3)
+    dense, rare = rng.normal(size=(101, 29)), rng.random((101, 29)) < 0.02
+    return {
+        "tall": dense,
+        "wide": dense.T,
+        "sparse": dense * rare,
+        "partly sparse": dense * (rare | (np.arange(29) % 3 == 1)),
+        "repeated": dense[rng.integers(7, size=101)],
+        "zero": 0 * dense,
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["tall", "wide", "sparse", "partly sparse", "repeated", "zero"])
+def test_product_of_data_and_a_vector(kind):
+    data = design(kind)
+    scales, weights = normal(data.shape[1]), normal(len(data))
+
+    def ours(b):
+        product = Tensor.of(data) @ (-b.apply(ir.exp) * scales)
+        return (product + (product * weights).apply(ir.softplus)).sum()
+
+    def expected(b):
+        product = data @ (-np.exp(b) * scales)
+        return (product + np.logaddexp(0, product * weights)).sum()
+
+    assert_matches(ours, expected, (data.shape[1],))

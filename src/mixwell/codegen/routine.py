@@ -110,6 +110,8 @@ class Generated(Routine):
             return vectorise(self._lowered(), self._machine.lanes)
 
     def _lowered(self) -> Body:
+        from mixwell.codegen.evaluate import evaluate
+
         totals = {}
         with ir.recording() as before:
             for x, gradient in self._gradients.items():
@@ -122,7 +124,7 @@ class Generated(Routine):
             for x, gradient in self._gradients.items():
                 for at in np.ndindex(x.shape) if totals[x] is not gradient else ():
                     ir.store(gradient, at, totals[x][at])
-        return (*before, *lower(self.body, totals), *after)
+        return (*before, *lower(self.body, evaluate, totals), *after)
 
     @cached_property
     def work(self) -> float:  # type: ignore[override]

@@ -17,9 +17,17 @@ from mixwell.ir.tensor import Tensor, assign
 from mixwell.ir.traverse import substitute
 
 _SHORTEST, _LEAST_WORK, _LARGEST = 4, 2000, 2**24
-_MOST_ROWS, _LANES = 10, 8
+_MOST_ROWS = 10
+#: The widest vectors that layouts are planned for.
+LANES = 8
 
 Element = Callable[[Expr, Expr], Expr]
+
+
+def block_height(rows: int, most: int) -> tuple[int, int]:
+    """How many equal blocks cover the rows, and how high they are."""
+    blocks = math.ceil(rows / most)
+    return blocks, math.ceil(rows / blocks)
 
 
 def row_sums(
@@ -43,8 +51,7 @@ def multiply(
     Lanes run along j. `put` may get a row just past the last, which a store drops.
     """
     rows, inner, columns = sizes
-    blocks = math.ceil(rows / _MOST_ROWS)
-    height = math.ceil(rows / blocks)
+    blocks, height = block_height(rows, _MOST_ROWS)
     with loop(columns) as j, loop(blocks) as block:
         own = [height * block + r for r in range(height)]
         sums = row_sums(
@@ -124,8 +131,8 @@ def _oriented(a: _Operand, b: _Operand, put: Callable[[Expr, Expr, Expr], None])
     """Multiply with lanes along whichever axis of the result takes fewer operations."""
     rows, inner, columns = a.row.size, a.column.size, b.column.size
     turning = rows * (columns + inner * (not is_fixed(a.body)))
-    by_columns = inner * columns * math.ceil(rows / _LANES) + 2 * turning
-    if inner * rows * math.ceil(columns / _LANES) <= by_columns:
+    by_columns = inner * columns * math.ceil(rows / LANES) + 2 * turning
+    if inner * rows * math.ceil(columns / LANES) <= by_columns:
         multiply(a.at, b.at, (rows, inner, columns), put)
     else:
         turned = _Operand(a.body, a.column, a.row)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from mixwell.ir.buffer import Buffer
+from mixwell.ir.designs import Evaluate
 from mixwell.ir.passes.by_hand import forwards_only
 from mixwell.ir.passes.differentiate import differentiate
 from mixwell.ir.passes.prune import prune
@@ -15,13 +16,16 @@ from mixwell.ir.passes.terms import split_terms
 from mixwell.ir.statements import Body, Statement
 
 
-def lower(body: Iterable[Statement], gradients: Mapping[Buffer, Buffer] | None = None) -> Body:
+def lower(
+    body: Iterable[Statement], evaluate: Evaluate, gradients: Mapping[Buffer, Buffer] | None = None
+) -> Body:
     """Self-contained statements with no reductions left.
 
     Args:
+        evaluate: Gives the elements of data, where the best loops depend on them.
         gradients: For some inputs, the buffer to which to add the result's gradient in it.
     """
-    lowered = stage(split_terms(rescale_recurrences(prune(schedule(body)))))
+    lowered = stage(split_terms(rescale_recurrences(prune(schedule(body)))), evaluate)
     return prune(differentiate(lowered, gradients)) if gradients else forwards_only(lowered)
 
 

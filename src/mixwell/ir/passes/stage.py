@@ -7,12 +7,13 @@ differentiation, so that the chain rule too is applied outside the loop.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from mixwell.ir import products
+from mixwell.ir import designs, products
 from mixwell.ir.arithmetic import affine
 from mixwell.ir.available import Available
 from mixwell.ir.buffer import Buffer, is_fixed
@@ -33,6 +34,7 @@ from mixwell.ir.statements import (
     reads_of,
     writes_of,
 )
+from mixwell.ir.tables import fit
 from mixwell.ir.tensor import Tensor
 from mixwell.ir.traverse import identity_of, rebuild, substitute, transform, walk
 
@@ -42,7 +44,7 @@ _WORTH_A_TABLE = 6
 _WORTH_SHARING = 16
 
 
-def stage(body: Body) -> Body:
+def stage(body: Body, evaluate: designs.Evaluate) -> Body:
     inputs = [b for b in reads_of(body) - declared_in(body) if b.roots and b.type is FLOAT]
     active = active_buffers(body, inputs)
     done: dict[Expr, Expr] = {}
@@ -54,7 +56,7 @@ def stage(body: Body) -> Body:
         # Only where a continuous unknown enters, so that whole numbers still divide exactly.
         return node.args[0] * (1 / node.args[1]) if node.op == "div" else None
 
-    stager = _Stager()
+    stager = _Stager(evaluate)
     stager.statements(map_expressions(body, lambda e: transform(e, reciprocal, is_active, done)))
     return tuple(stager.scopes[0].body)
 
@@ -89,7 +91,9 @@ class _Scope:
 
 
 class _Stager:
-    def __init__(self) -> None:
+    def __init__(self, evaluate: designs.Evaluate) -> None:
+        self.evaluate = evaluate
+        self.designs: dict[Expr, designs.Design | None] = {}
         self.scopes = [_Scope()]
         self.known: Available[Expr] = Available()
         self.has_tables = False
@@ -198,14 +202,28 @@ class _Stager:
         return (lambda: self._reduction(node)) if node.op == "reduce" else None
 
     def _move_to_product(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
-        """An element of a product of two matrices: the whole product, ahead of both loops."""
+        """An element of a product with a matrix: the whole product, ahead of its loops."""
         depths = [depth for depth in loops if self.scopes[depth].index in node.free][-2:]
-        keys = [s.index for d in depths if (s := self.scopes[d]).whole and s.index is not None]
-        if len(keys) < 2 or not self.scopes[depths[0]].writes.isdisjoint(node.reads):
+        scopes = [self.scopes[depth] for depth in depths]
+        keys = [
+            s.index
+            for s in scopes
+            if s.whole and s.writes.isdisjoint(node.reads) and s.index is not None
+        ]
+        if len(keys) == 2 and products.is_worth_blocking(node, *keys):
+            tensor = Tensor.over(keys, node)
+            fill = functools.partial(products.filling, product=tensor)
+            return lambda: self._table(tensor, depths[0], fill).at(*keys)
+        if not keys or keys[-1] is not scopes[-1].index or designs.row_index(node) is not keys[-1]:
             return None
-        if not products.is_worth_blocking(node, *keys):
+        whole = Tensor.over(keys[-1:], node).body
+        if whole not in self.designs:
+            self.designs[whole] = designs.Design.of(node, keys[-1], self.evaluate)
+        if (design := self.designs[whole]) is None:
             return None
-        return lambda: self._table(Tensor.over(keys, node), depths[0], products.filling).at(*keys)
+        return lambda: self._table(design.distinct, depths[-1], design.filling).at(
+            self._expression(fit(design.place, keys[-1:]))
+        )
 
     def _move_to_table(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
         own = [s.index for s in self.scopes if s.index is not None and s.index in node.free]
@@ -272,7 +290,7 @@ class _Stager:
         return self.lookups[expr, index]
 
     def _table(
-        self, tensor: Tensor, depth: int, filling: Callable[[Buffer, Tensor], Body] | None = None
+        self, tensor: Tensor, depth: int, filling: Callable[[Buffer], Body] | None = None
     ) -> Tensor:
         """The tensor, stored ahead of the scope at this depth unless it is there already."""
         if tensor.body not in self.known.values:
@@ -280,7 +298,7 @@ class _Stager:
             table = Buffer("hoisted", [index.size for index in indices], once=True)
             fill = nest(indices, [Store(table, indices, tensor.at(*indices))])
             if filling is not None:
-                fill = filling(table, tensor)
+                fill = filling(table)
                 for scope in self.scopes[:depth]:  # What reads its locals must stay inside.
                     scope.writes |= writes_of(fill)
             with self._outside(depth):

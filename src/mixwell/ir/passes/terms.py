@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from mixwell.ir import designs
 from mixwell.ir.arithmetic import select
 from mixwell.ir.buffer import Buffer, is_fixed
 from mixwell.ir.expr import FLOAT, PRIMITIVES, Expr, const
@@ -84,7 +85,8 @@ def _split(body: Body) -> Body:
         if isinstance(statement, Store) and statement.buffer is RESULT:
             rest = []
             for scale, term in terms_of(statement.value):
-                if term.op == "reduce" and term.attr[0] == "add" and not is_fixed(term):
+                is_sum = term.op == "reduce" and term.attr[0] == "add" and not is_fixed(term)
+                if is_sum and designs.row_index(term) is None:  # Such a product gets a table.
                     inner = tuple(addition(scale * term.args[0]))
                     statements += _split((For(term.attr[1], term.args[1], term.args[2], inner),))
                 else:
