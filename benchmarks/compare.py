@@ -49,7 +49,7 @@ HELD_OUT = 20
 
 
 def by_variable(labels, means, errors):
-    """Each variable's means and their errors, in C order, from those of elements such as `a[2,1]`."""
+    """The means and errors of each variable, in C order, from those of elements like `a[2,1]`."""
     rows = {}
     for label, *pair in zip(labels, means, errors):
         name, _, subscripts = label.rstrip("]").partition("[")
