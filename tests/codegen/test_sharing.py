@@ -20,6 +20,7 @@ ROWS = 4003
 @pytest.fixture(autouse=True)
 def small_loops_are_shared(monkeypatch):
     monkeypatch.setattr(sharing, "LEAST_COST", 500)
+    monkeypatch.setattr(sharing, "_TOTALS_SHARE", 0.1)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from mixwell import ir
 from mixwell.codegen import machine
 from mixwell.codegen.cost import cost
 from mixwell.codegen.emitter import Emitter
+from mixwell.codegen.fusion import fuse
 from mixwell.codegen.sharing import Shared, share
 from mixwell.codegen.vectorise import vectorise
 from mixwell.codegen.writer import Slot
@@ -107,7 +108,7 @@ class Generated(Routine):
     def statements(self) -> Body:
         """The loops that run, which `ir.listing` shows."""
         with machine.lock:
-            return vectorise(self._lowered(), self._machine.lanes)
+            return vectorise(fuse(self._lowered()), self._machine.lanes)
 
     def _lowered(self) -> Body:
         from mixwell.codegen.evaluate import evaluate

@@ -31,13 +31,13 @@ from mixwell.ir.statements import (
     nest,
 )
 
-#: A cheaper loop is over before a second thread could be of use.
-LEAST_COST = 2e5
+#: A cheaper loop takes under about a tenth of a millisecond, and is not worth a routine of its own.
+LEAST_COST = 1e6
 MOST_BLOCKS = 32
 _BLOCKS_AT_LEAST_COST = 8
 _FEWEST_PASSES = 64  # A routine with no loop this long is not looked at.
 _LARGEST_COPIED = 64  # Each block takes its own copy of a local of up to this many numbers.
-_TOTALS_SHARE = 0.03  # The blocks' own totals may add this much to the cost of a loop.
+_TOTALS_SHARE = 0.01  # The blocks' own totals may add this much to the cost of a loop.
 
 Element = tuple[Expr, ...]
 
@@ -171,12 +171,14 @@ def _plan(loop: For) -> tuple[list[int], list[Buffer]] | None:
             summed.append(buffer)
         else:
             return None
-    work = cost((loop,))
+    work, each = cost((loop,)), 1.0 + sum(buffer.size for buffer in summed)
+    if isinstance(loop, VectorFor):
+        each += cost((*loop.before, *loop.after), Lanes.of(loop), loop.width)
     most = min(
         MOST_BLOCKS,
         len(places) + 1,
         _BLOCKS_AT_LEAST_COST * work / LEAST_COST,
-        _TOTALS_SHARE * work / (1 + sum(buffer.size for buffer in summed)),
+        _TOTALS_SHARE * work / each,
     )
     if most < 2:
         return None

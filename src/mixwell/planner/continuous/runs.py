@@ -14,11 +14,12 @@ from mixwell.planner.tables import Groups, Integers, expanded, specialising, tab
 
 _FEWEST_ROWS = 4000  # Below this, the second loop costs more to compile than the runs save.
 _FEW_GROUPS = 4  # Choosing among so few is as cheap as a run.
+_CACHED_GROUPS = 20_000  # More are looked up faster in their order, even one row at a time.
 _LENGTHS = (3, 4, 5, 6, 8, 12, 16)
 
 
 def in_runs(factor: Factor) -> list[Factor] | None:
-    """The same rows as whole runs and those left over, or None if that saves few lookups."""
+    """The same rows as whole runs and those left over, or just sorted. None if neither pays."""
     if len(factor.plate) != 1 or factor.size < _FEWEST_ROWS:
         return None
     plate = factor.plate
@@ -30,8 +31,11 @@ def in_runs(factor: Factor) -> list[Factor] | None:
     found = [_grouped(key, factor) for key in keys]
     many = [groups for groups in found if len(groups.counts) > _FEW_GROUPS]
     groups = max(many, key=lambda groups: _saved(groups).max(), default=None)
-    if groups is None or _saved(groups).max() < factor.size / 2:
+    if groups is None:
         return None
+    if _saved(groups).max() < factor.size / 2:
+        is_scattered = len(groups.counts) > _CACHED_GROUPS and (np.diff(groups.items) < 0).any()
+        return [_taken(factor, groups.items)] if is_scattered else None
     length = _LENGTHS[int(_saved(groups).argmax())]
     whole = groups.counts // length * length
     group, within = expanded(groups.counts)
