@@ -167,7 +167,8 @@ def _merged_with_later(first: _Node, later: list[_Node]) -> list[_Node]:
 def _contracted(nodes: list[_Node]) -> Body:
     used = [node for node in nodes if not isinstance(node.statement, Declare)]
     users = Counter(buffer for node in used for buffer in node.touched)
-    statements, gone = [], set()
+    statements: list[Statement] = []
+    gone: set[Buffer] = set()
     for node in nodes:
         own = node.elementwise & node.local if node.is_mergeable else ()
         scalars = {b: Buffer(b.name, (), b.type) for b in ir.in_order(own) if users[b] == 1}
@@ -178,7 +179,7 @@ def _contracted(nodes: list[_Node]) -> Body:
             statements.append(replace(node.loop, body=body))
             gone.update(scalars)
         else:
-            statements.append(node.statement)  # type: ignore[arg-type]
+            statements.append(node.statement)
     return tuple(s for s in statements if not (isinstance(s, Declare) and s.buffer in gone))
 
 

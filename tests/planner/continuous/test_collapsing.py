@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import mixwell as mw
-from mixwell import codegen, dist
+from mixwell import codegen, dist, ir
 from mixwell.frontends import python
 from mixwell.model.model import log_density_of
 from mixwell.planner.continuous import collapse
@@ -91,6 +91,22 @@ def test_data_near_a_billion_keep_their_digits(grouped):
 def test_distinct_rows_stay_as_they_are():
     _, factors = built(lambda p, d: dist.Bernoulli(logit=d.X @ p.b), DATA)
     assert collapse(factors) == factors
+
+
+def test_rows_among_very_many_groups_are_sorted():
+    rng = np.random.default_rng(3)
+    group, y = rng.integers(40_000, size=60_000), rng.normal(size=60_000)
+
+    def spread_thin():
+        effect = mw.param("effect", dist.Normal(0, 1), shape=40_000)
+        mw.observe("y", dist.Cauchy(effect[group], 1), y)
+
+    model = python.build(spread_thin, {})
+    [rows] = collapse(factor for factor in model.factors if factor.observed)
+    point = {model.unknowns[0].buffer: rng.normal(size=40_000)}
+    found = codegen.evaluate(ir.Tensor.over(rows.plate, rows.log_density), point)
+    expected = -np.log(np.pi * (1 + (y - point[model.unknowns[0].buffer][group]) ** 2))
+    np.testing.assert_allclose(found, expected[np.argsort(group, kind="stable")])
 
 
 def test_rows_in_runs_by_group_keep_the_total():
