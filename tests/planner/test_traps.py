@@ -111,3 +111,13 @@ def test_solutions_too_far_apart_for_a_block_are_reported():
 def test_a_start_is_found_under_a_weighted_total():
     weights = np.repeat([2, 3], 30)
     assert (run(totalling(weights, 45), draws=1).starts["z"] @ weights == 45).all()
+
+
+def test_a_group_leaves_the_far_tail_of_its_spike():
+    def model():
+        z = mw.param("z", dist.Bernoulli(0.5))
+        b = mw.param("b", dist.LogNormal(np.where(z == 1, 0, -16), 2), shape=3)
+        mw.observe("y", dist.Normal(b, 0.05), [0.3, 0.2, 0.3])
+
+    # The spike is over 30 nats worse, whether b stays by the data or goes to zero.
+    assert run(model, init={"z": 0, "b": [0.3, 0.2, 0.3]}, draws=100)["z"].all()

@@ -27,7 +27,7 @@ from mixwell.kernels.modes.surroundings import (
 from mixwell.native.frame import Vector
 
 _CALLS_PER_DRAW, _CALL_OVERHEAD = 0.15, 300.0
-_MOST_STARTS = 2000
+_MOST_STARTS, _TOLERANCE = 2000, 0.02
 _LARGEST = 300  # The most coordinates for which a peak's Hessian is taken.
 #: With more, a draw takes several gradients, and so does a climb.
 _LARGE_CALLS_PER_DRAW, _MOST_LARGE_STARTS = 0.3, 15
@@ -47,6 +47,7 @@ class Peaks:
         self.around, self.setup, self.size = around, around.setup, around.size
         self.climber = Climber(self.setup.target, around.memory, around.centre, around.axes)
         self.draws = around.standard(around.places)
+        self._gradients = 25 + 3 * min(around.leading, 25)  # For one rough climb.
 
     def concerns(self) -> list[str]:
         count = self.around.leading
@@ -69,6 +70,11 @@ class Peaks:
             return []
         points, heights = self._climbs(home, _LARGE_CALLS_PER_DRAW, _MOST_LARGE_STARTS, NEAR_REACH)
         heights[np.abs(points).max(axis=1) < _NEAR] = -math.inf
+        if np.isfinite(heights).any():
+            # The draws' own peak may be far from them, as in the neck of a funnel.
+            self.climber.frame.update(home=0.0)
+            [own], _ = self.climber.climb(self.draws[-1:], self._gradients, _TOLERANCE)
+            heights[(np.abs(points - own) < _NEAR + np.abs(own) / 2).all(axis=1)] = -math.inf
         ends = _highest(points, heights, self._lowest(), _NEAR)
         found = [self.around.unknowns(self.around.place(point)) for point in ends]
         return Scouts(self.around).sent_to(found) if found else []
@@ -84,10 +90,9 @@ class Peaks:
         count = min(int(budget / (3 * climber.calls)) + 1, most)
         aimed = [self._over_the_hills()] if self.size > _LARGEST else []
         starts = np.vstack([self._mirror_images(), *aimed, around.starts(count, reach)])
-        gradients = 25 + 3 * min(around.leading, 25)
-        points, heights = climber.climb(starts, gradients, 0.02, budget)
+        points, heights = climber.climb(starts, self._gradients, _TOLERANCE, budget)
         if len(hints := self._hints()):
-            ends, tops = climber.climb(hints, gradients, 0.02)
+            ends, tops = climber.climb(hints, self._gradients, _TOLERANCE)
             points, heights = np.vstack([points, ends]), np.concatenate([heights, tops])
         return points, heights
 

@@ -141,11 +141,15 @@ class Scouts:
     def _is_away(self, values: Vector) -> np.ndarray:
         return (values < self._low) | (values > self._high)
 
-    def _settled(self, start: Vector) -> Vector | None:
-        """Where a scout stops climbing, unless it comes back among the draws."""
+    def _settled(self, start: Vector, patient: bool = False) -> Vector | None:
+        """Where a scout's density stops changing, unless it comes back among the draws.
+
+        Args:
+            patient: It goes on to the end of its warm-up in any case.
+        """
         self._set_out(start)
         away, heights = np.ones(len(start), bool), []
-        for _ in range(_MOST_LEGS):
+        for _ in range(_WARM_UP // _LEG if patient else _MOST_LEGS):
             values = self._advance(_LEG)
             if values is None:
                 break
@@ -155,7 +159,8 @@ class Scouts:
                 break
             away = now
             heights.append(self._stats[_LEG - 1, 0])
-            if len(heights) > 3 and heights[-1] - heights[-3] < 1 + math.sqrt(len(values)):
+            is_level = len(heights) > 3 and np.ptp(heights[-3:]) < 2 + 2 * math.sqrt(len(values))
+            if is_level and not patient:
                 break
         self._work += self._chain.work
         return values
@@ -168,8 +173,9 @@ class Scouts:
                 break
             if any(self._is_away(end)[region].all() for region in regions if region.any()):
                 continue
-            self._set_out(end)
-            self._advance(_WARM_UP)
+            if self._settled(end, patient=True) is None:
+                regions.append(np.zeros(len(end), bool))
+                continue
             for thin in 1, max(self.around.rows.shape[1] // (2 * _RECORDED), 2):
                 if (draws := self._recorded(thin)) is None:
                     return []

@@ -2,7 +2,7 @@
 
 Summing it out would leave a narrow spike inside a wide slab, and the gradient sampler would see
 only one of them. So for each of its values a normal is fitted to each coefficient in turn, and the
-indicator and the whole group are proposed together. Each coefficient then also moves alone.
+indicator and the whole group are proposed together. Each also moves alone.
 """
 
 from __future__ import annotations
@@ -180,6 +180,7 @@ class Group:
     def sweep(self) -> ir.Body:
         with ir.recording(self.changing) as body:
             with ir.loop(self.indicator.buffer.size) as element:
+                self._switch(element)
                 accepted = self._jump(element)
                 ir.add_to_result(ir.to_float(accepted) / self.indicator.buffer.size)
             for member in self.members:
@@ -195,6 +196,15 @@ class Group:
 
     def _height(self) -> Expr:
         return ir.hold(recomputed([self.density], self.changing)(self.density))
+
+    def _switch(self, element: Expr) -> None:
+        """Draw the indicator alone, which frees a group that lies far out in its spike's tail."""
+        buffer, (low, count) = self.indicator.buffer, (self.values.low, self.values.count)
+        old, logs = ir.hold(buffer[at := ir.unravel(element, buffer.shape)]), ir.local([count])
+        with ir.loop(count) as k:
+            ir.store(buffer, at, low + k)
+            ir.store(logs, k, self._height())
+        ir.store(buffer, at, low + choose_by_log(count, logs.__getitem__, old - low))
 
     def _jump(self, element: Expr) -> Expr:
         buffer, (low, count) = self.indicator.buffer, (self.values.low, self.values.count)
@@ -261,4 +271,8 @@ class Group:
             member.log_density(j, x) - with_prior(*prior.log_densities(x, centre, scale))
             for x in (old, new)
         )
-        member.conditional.write(j, ir.select(after - before > -ir.random("exponential"), new, old))
+        old = ir.hold(ir.select(after - before > -ir.random("exponential"), new, old))
+        # Those proposals seldom lead out of a tail that the normal does not cover.
+        new, ratio = prior.nearby(old, scale)
+        gain = member.log_density(j, new) - member.log_density(j, old) + ratio
+        member.conditional.write(j, ir.select(gain > -ir.random("exponential"), new, old))

@@ -13,12 +13,13 @@ from mixwell.planner.discrete.fitting import fit_normal
 
 _FURTHEST = 30.0  # A vague prior's draw is brought in to here, on a scale of logs.
 _MOST_FITS = 64  # On a scale of logs, a fit comes in from far out by about a half at a time.
+_STRIDE = 2.4
 
 
 class Guide:
     """One coefficient's prior. Its methods write statements.
 
-    A *place* is a value on the unconstrained scale. Nothing here depends on the present value.
+    A *place* is a value on the unconstrained scale. No fit depends on the present value.
     """
 
     def __init__(self, law: Univariate) -> None:
@@ -62,6 +63,12 @@ class Guide:
         place = self._place(value)
         fitted = Normal(centre, scale).log_pdf(Tensor.of(place)) - self._log_jacobian(place)
         return fitted, self.law.log_pdf(Tensor.of(value))
+
+    def nearby(self, value: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        """A random walk's proposal, with steps of many sizes, and its log Hastings ratio."""
+        old = ir.hold(self._place(value))
+        new = ir.hold(old + _STRIDE * scale * ir.exp(ir.random("normal")) * ir.random("normal"))
+        return ir.hold(self.value(new)), self._log_jacobian(new) - self._log_jacobian(old)
 
     def proposed(self, from_prior: Expr, centre: Expr, scale: Expr) -> Expr:
         wide = self.law.random().body
