@@ -133,3 +133,30 @@ def test_a_second_root_is_found_above_many_effects():
 
     fit = mw.sample(model, init={"b": 1.0}, draws=300, seed=1)
     assert any("another mode" in problem and "b = " in problem for problem in fit.problems)
+
+
+@pytest.mark.parametrize(
+    ("prior", "is_proper"),
+    [(dist.Flat(), False), (dist.Flat(0), False), (dist.LogNormal(0, 3), True)],
+    ids=["flat", "positive", "proper"],
+)
+def test_a_flat_ridge_at_a_slant(prior, is_proper):
+    dose = np.arange(1.0, 13.0)
+    y = 10 * dose / (8 + dose) + 0.15 * np.resize([1, -1], 12)
+
+    def saturating():  # As both grow it becomes a straight line, which is not much worse.
+        top, half = mw.param("top", prior), mw.param("half", prior)
+        mw.observe("y", dist.Normal(top * dose / (half + dose), 0.28), y)
+
+    fit = mw.sample(saturating, init={"top": 10.0, "half": 8.0}, seed=1, draws=1000)
+    assert any("improper" in p or "flat tail" in p for p in fit.problems) != is_proper
+
+
+def test_a_flat_tail_is_seen_with_a_discrete_unknown_in_the_scan():
+    def model():
+        z = mw.param("z", dist.Bernoulli(0.5), shape=5)
+        mw.factor("alike", 0.5 * (z == np.roll(z, 1)))
+        x = mw.param("x", dist.Flat())
+        mw.factor("floor", np.logaddexp(-0.5 * (x - 0.2 * z.sum()) ** 2, -20))
+
+    assert any("improper" in p for p in mw.sample(model, seed=1).problems)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from mixwell.kernels import steps
 from mixwell.kernels.modes.peaks import Peaks
 from mixwell.kernels.modes.scouts import Scouts
 from mixwell.kernels.modes.surroundings import NEAR_REACH, REACH, Scan, Setup, Surroundings
@@ -28,8 +30,13 @@ class ModeSearch(Setup):
             warnings.simplefilter("ignore")  # Users' functions are called far from home.
             try:
                 around = Surroundings(self, rows, status)
-                if self.scan is not None:
-                    return Scouts(around).dispersed()
-                return flat_tails(around) or Peaks(around).concerns()
+                if self.scan is None:
+                    return flat_tails(around) or Peaks(around).concerns()
+                for step in self.scan.steps:
+                    if isinstance(step, steps.Gradient):
+                        given = Surroundings(replace(self, target=step.target), rows, status)
+                        if found := flat_tails(given):
+                            return found
+                return Scouts(around).dispersed()
             except np.linalg.LinAlgError:  # The chains are stuck, which the verdict says itself.
                 return []

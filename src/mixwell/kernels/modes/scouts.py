@@ -157,7 +157,7 @@ class Scouts:
             if not (away & now).any() and now.sum() < self._by_chance:
                 values = None
                 break
-            away = now
+            away &= now
             heights.append(self._stats[_LEG - 1, 0])
             is_level = len(heights) > 3 and np.ptp(heights[-3:]) < 2 + 2 * math.sqrt(len(values))
             if is_level and not patient:

@@ -1,13 +1,14 @@
 """Tails that level off, so that they hold real mass far beyond the draws, or infinite mass.
 
-Two probes along each axis show whether the density stops falling. Where it does, the other
-coordinates are optimised, and some draws are carried out there. By Jensen's inequality, their loss
-of height, against the length of the tail, bounds its share of the mass from below.
+Two probes along each axis show whether the density stops falling. Where it does, the ridge is
+followed outwards, and some draws are carried along it. By Jensen's inequality, their loss of
+height, against the length of the tail, bounds its share of the mass from below.
 """
 
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _MOST_AXES, _MOST_FOLLOWED = 32, 3
 _STRIDE, _RUNGS = 4.0, 24
 _CARRIED, _GRADIENTS = 16, 40
 _ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # The most that a standard deviation of 1 allows.
-_LEVEL, _EXTREME = 1e-3, 1e100
+_LEVEL, _EXTREME = 0.02, 1e100
 
 
 def flat_tails(around: Surroundings) -> list[str]:
@@ -60,49 +61,65 @@ class _Tails:
         return x
 
     def followed(self, axis: int, sign: int) -> str | None:
-        around, distance = self.around, _PROBES[1]
-        start = self.moved(around.centre, axis, sign * distance)
-        free = self.spreads * (np.arange(around.size) != axis)
-        climber = Climber(self.target, around.memory, start, free)
-        [y], _ = climber.climb(np.zeros((1, around.size)), _GRADIENTS, 0.02)
-        point = start + y * free
-        draws = around.places[:: -(-len(around.places) // _CARRIED)]
-        carried = [self.moved(point + x - around.centre, axis, sign * distance) for x in draws]
-        losses = np.array([self.height(x) - self.height(there) for x, there in zip(draws, carried)])
-        depth = losses.mean() + 2 * losses.std() / math.sqrt(len(losses))
-        if not depth < DEEPEST:
+        """The problem of the tail in one direction, if it has one."""
+        around = self.around
+        points, depths, further = self._ladder(axis, sign)
+        if len(points) < 2:
             return None
-        heights: list[float] = []
-        while len(heights) < _RUNGS:
-            further = self.moved(point, axis, sign * distance * _STRIDE ** len(heights))
-            if (height := self.height(further)) == -math.inf:
-                break
-            heights.append(height)
-            if height < heights[0] - DEEPEST:
-                break
-        if len(heights) < 2:
-            return None
-        # Between two rungs the density is taken to be that at the outer one.
-        lengths = distance * (_STRIDE - 1) * _STRIDE ** np.arange(len(heights) - 1)
-        masses = np.log(lengths) + heights[1:] - heights[0] - depth - _ENTROPY
-        if len(heights) == _RUNGS:
+        # Between two rungs the density is taken to be that at the lower one.
+        lengths = _PROBES[1] * (_STRIDE - 1) * _STRIDE ** np.arange(len(points) - 1)
+        masses = np.log(lengths) - np.maximum(depths[1:], depths[:-1]) - _ENTROPY
+        if len(points) == _RUNGS:
             endless = masses[-1] > masses[-2] - _LEVEL
         else:  # A coordinate that is a logarithm runs out of numbers instead.
-            sizes = np.abs(around.unknowns(further)) / np.abs(around.unknowns(point))
-            overflows = np.abs(np.log(sizes[~np.isnan(sizes)])).max(initial=0) > math.log(_EXTREME)
-            endless = overflows and heights[-1] > heights[-2] - _LEVEL
-        share = 1 / (1 + np.exp(-np.logaddexp.reduce(masses)))
-        if not (endless or share >= LEAST_SHARE):
-            return None
-        where = around.where(around.unknowns(point))
+            sizes = np.abs(np.log(np.abs(around.unknowns(further) / around.unknowns(points[0]))))
+            overflows = np.nanmax(sizes, initial=0) > math.log(_EXTREME)
+            endless = overflows and depths[-1] < depths[-2] + _LEVEL
+        where = around.where(around.unknowns(points[0]))
         if endless:
             return (
                 f"The posterior is improper: its density levels off, and never falls to zero, "
                 f"beyond {where}. The draws describe only its peak. Give that unknown a proper "
                 "prior."
             )
+        share = 1 / (1 + np.exp(-np.logaddexp.reduce(masses)))
+        # In a scan the target is a conditional, and these draws are not its own.
+        if around.setup.scan is not None or not share >= LEAST_SHARE:
+            return None
         return (
             f"The chains missed a long, flat tail, which holds {min(share, 0.99):.0%} or more of "
             f"the posterior, beyond {where}. The data do not rule such values out: give that "
             "unknown a narrower prior."
         )
+
+    def _ladder(self, axis: int, sign: int) -> tuple[list[Vector], list[float], Vector]:
+        """Ever further points on the ridge, their depths, and the first point that is too deep."""
+        centre, points, depths = self.around.centre, list[Vector](), list[float]()
+        point = self.moved(centre, axis, sign * _PROBES[1])
+        while len(points) < _RUNGS:
+            free = self.spreads + np.abs(point - centre) / _PROBES[1]
+            free[axis] = 0.0
+            climber = Climber(self.target, self.around.memory, point, free)
+            [y], _ = climber.climb(np.zeros((1, len(point))), _GRADIENTS, 0.02)
+            if not (depth := self._depth(top := point + y * free, axis)) < DEEPEST:
+                break
+            points.append(top)
+            depths.append(depth)
+            # The ridge may run on along the axis, or at the slant that it has had so far.
+            distance = sign * _PROBES[1] * _STRIDE ** len(points)
+            last = points[-2] if len(points) > 1 else centre
+            slant = top + (top - last) * (_STRIDE if len(points) > 1 else _STRIDE - 1)
+            point = max((self.moved(x, axis, distance) for x in (top, slant)), key=self.height)
+        return points, depths, point
+
+    def _depth(self, point: Vector, axis: int) -> float:
+        """At most how much height some draws lose on average, when carried to around a point."""
+        draws, heights = self._carried
+        shifts = (draws - self.around.centre) * (np.arange(len(point)) != axis)
+        losses = heights - [self.height(point + shift) for shift in shifts]
+        return float(losses.mean() + 2 * losses.std() / math.sqrt(len(losses)))
+
+    @cached_property
+    def _carried(self) -> tuple[Vector, Vector]:
+        draws = self.around.places[:: -(-len(self.around.places) // _CARRIED)]
+        return draws, np.array(list(map(self.height, draws)))
