@@ -258,3 +258,15 @@ def test_linear_recurrences_in_scalars_and_in_arrays(length, backwards):
         return total + level + np.sum(np.square(series))
 
     assert_matches(build, reference, (2,), (length,))
+
+
+def test_one_logarithm_of_a_long_product():
+    x = np.exp(np.random.default_rng(0).uniform(-745, 709, 40_000))
+    logs = compiled(lambda x: x.apply(ir.log).sum(), x.shape, gradient=False)
+    odds = compiled(lambda x: x.apply(ir.softplus).sum(), x.shape, gradient=False)
+    assert logs(x)[0] == pytest.approx(np.log(x).sum(), rel=1e-11)
+    assert odds(0 * x)[0] == pytest.approx(len(x) * np.log(2), rel=1e-13)
+    for odd, expected in [(0.0, -np.inf), (-0.0, -np.inf), (np.inf, np.inf), (-1.5, np.nan)]:
+        np.testing.assert_equal(logs(np.where(x == x[77], odd, x))[0], expected)
+    for function in (logs, odds):
+        assert np.isnan(function(np.where(x == x[77], np.nan, x))[0])

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mixwell.codegen.cost import cost, passes
-from mixwell.codegen.instructions import INSTRUCTIONS, call_by_lane, scale_on_avx512
+from mixwell.codegen.instructions import AVX512_INSTRUCTIONS, INSTRUCTIONS, call_by_lane
 from mixwell.codegen.lanes import Lanes, VectorFor
 from mixwell.codegen.machine import Machine
 from mixwell.codegen.sharing import Shared
@@ -73,8 +73,8 @@ class Emitter:
             return call_by_lane(out, function, args, context.width, context.mask, [stream])
         assert node.op in PRIMITIVES, f"{node} is not bound by any loop"
         primitive, width = PRIMITIVES[node.op], max(arg.width for arg in args)
-        if node.op == "scale" and width > 1 and out.machine.has_avx512:
-            return scale_on_avx512(out, *args)
+        if node.op in AVX512_INSTRUCTIONS and width > 1 and out.machine.has_avx512:
+            return AVX512_INSTRUCTIONS[node.op](out, *args)
         if primitive.expand is not None and not (primitive.library and width == 1):
             outer, self._expanding = self._expanding, True
             value = self._value(primitive.expand(*node.args))

@@ -45,17 +45,28 @@ def _floor_divide(out: Writer, a: Value, b: Value) -> Value:
     return out.select(negating, out.binary("sub", zero, a), floored)
 
 
-def scale_on_avx512(out: Writer, x: Value, k: Value) -> Value:
-    x, k = out.aligned([x, k])
-    if x.width > 8:
-        halves = range(x.width // 2), range(x.width // 2, x.width)
-        low, high = (
-            scale_on_avx512(out, out.shuffle(x, x, h), out.shuffle(k, k, h)) for h in halves
-        )
-        return out.shuffle(low, high, range(x.width))
-    rounding = ["i32 4"] if x.width == 8 else []
-    name = f"llvm.x86.avx512.mask.scalef.pd.{64 * x.width}"
-    return Value(out.call(x.spelled, name, x, k, x, "i8 -1", *rounding), FLOAT, x.width)
+def _on_avx512(name: str, *immediates: str) -> Instruction:
+    def write(out: Writer, *operands: Value) -> Value:
+        args = out.aligned(operands)
+        x = args[0]
+        if x.width > 8:
+            halves = range(x.width // 2), range(x.width // 2, x.width)
+            low, high = (write(out, *(out.shuffle(a, a, half) for a in args)) for half in halves)
+            return out.shuffle(low, high, range(x.width))
+        rounding = ["i32 4"] if x.width == 8 else []
+        function = f"llvm.x86.avx512.mask.{name}.pd.{64 * x.width}"
+        text = out.call(x.spelled, function, *args, *immediates, x, "i8 -1", *rounding)
+        return Value(text, FLOAT, x.width)
+
+    return write
+
+
+#: For vectors, in place of these primitives' expansions.
+AVX512_INSTRUCTIONS: dict[str, Instruction] = {
+    "scale": _on_avx512("scalef"),
+    "exponent_of": _on_avx512("getexp"),
+    "mantissa_of": _on_avx512("getmant", "i32 12"),  # NaN below zero, and 1 at either zero.
+}
 
 
 INSTRUCTIONS: dict[str, Instruction] = {

@@ -16,12 +16,12 @@ from mixwell.codegen import machine
 from mixwell.codegen.cost import cost
 from mixwell.codegen.emitter import Emitter
 from mixwell.codegen.fusion import fuse
+from mixwell.codegen.lowering import lower
 from mixwell.codegen.sharing import Shared, share
 from mixwell.codegen.vectorise import vectorise
 from mixwell.codegen.writer import Slot
 from mixwell.errors import ModelError
 from mixwell.ir import Body, Buffer, Statement
-from mixwell.ir.passes import lower
 from mixwell.ir.statements import Check, Declare, writes_of
 from mixwell.native.routine import STOP, Bound, Memory, Routine
 
@@ -125,7 +125,7 @@ class Generated(Routine):
             for x, gradient in self._gradients.items():
                 for at in np.ndindex(x.shape) if totals[x] is not gradient else ():
                     ir.store(gradient, at, totals[x][at])
-        return (*before, *lower(self.body, evaluate, totals), *after)
+        return (*before, *lower(self.body, evaluate, totals, self._machine.lanes), *after)
 
     @cached_property
     def work(self) -> float:  # type: ignore[override]

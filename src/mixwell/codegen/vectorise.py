@@ -12,7 +12,7 @@ from mixwell.codegen.lanes import Lanes, VectorFor, accesses, is_parallel, squar
 from mixwell.codegen.layout import turned
 from mixwell.codegen.runs import by_runs
 from mixwell.ir import Buffer, Expr
-from mixwell.ir.elementary import split_exponent
+from mixwell.ir.elementary import exponent_of, mantissa_of
 from mixwell.ir.passes.stage import tabulated
 from mixwell.ir.passes.terms import addition, sum_of, terms_of
 from mixwell.ir.statements import (
@@ -36,7 +36,7 @@ _FEW_ELEMENTS = 4  # Along an axis this short, choosing among all its elements b
 _MOST_LANE_TOTALS = 2**16
 _WORTH_TURNING = 2000  # The least cost of a routine for which another layout is tried.
 _LONG = 8  # A loop of this many vectors is worth extra code.
-_SAFE_FACTOR = 1e290  # Times a number between 1 and 2, it or its inverse is still normal.
+_MOST_FACTORS = 1000  # A product of so many numbers between 1 and 2 is finite.
 
 
 def vectorise(body: Body, lanes: int) -> Body:
@@ -151,7 +151,8 @@ class _Shaper:
     def _short_axis(self, buffer: Buffer, at: tuple[Expr, ...]) -> int | None:
         """The one axis along which the lanes differ, if it has only a few elements."""
         axes = [axis for axis, part in enumerate(at) if self.lanes.vary(part)]
-        few = len(axes) == 1 and 0 < buffer.shape[axes[0]] <= _FEW_ELEMENTS
+        most = _FEW_ELEMENTS * (2 if buffer in self.lanes.private else 1)
+        few = len(axes) == 1 and 0 < buffer.shape[axes[0]] <= most
         return axes[0] if few and self.lanes.access(buffer, at) == "scattered" else None
 
     def _load(self, node: Expr) -> Expr | None:
@@ -172,7 +173,7 @@ class _Shaper:
     def _statements(self, body: Body) -> Body:
         shaped: list[Statement] = []
         for statement in body:
-            if not isinstance(statement, Store) or statement.buffer not in self.summed:
+            if not isinstance(statement, Store) or not self._only_adds(statement):
                 shaped.append(statement.mapped(body=self._statements))
             elif statement.buffer is RESULT and passes(self.loop) >= _LONG * self.loop.width / 2:
                 shaped += self._with_products(statement.value)
@@ -184,6 +185,10 @@ class _Shaper:
             else:
                 shaped.append(self._by_lane(statement))
         return tuple(shaped)
+
+    def _only_adds(self, store: Store) -> bool:
+        is_own = store.accumulate and store.buffer in self.lanes.private
+        return store.buffer in self.summed or (is_own and store.buffer not in store.reads)
 
     def _by_lane(self, store: Statement) -> Statement:
         """Add to the lane's own total, where every lane would add to the same place."""
@@ -227,20 +232,32 @@ class _Shaper:
         self.before += [Declare(fraction), Store(fraction, (), ir.const(1.0))]
         self.before.append(Declare(exponent, zero=True))
         self.after += addition(weight * (ir.log(fraction[()]) + math.log(2) * exponent[()]))
+
+        def apart(value: Expr) -> tuple[Statement, Expr]:
+            return Store(exponent, (), exponent_of(value), accumulate=True), mantissa_of(value)
+
         statements: list[Statement] = []
-        if near_one:
-            safe = factor
-        else:
-            usable = (factor > 1 / _SAFE_FACTOR) & (factor < _SAFE_FACTOR)
-            alone = self._by_lane(addition(weight * ir.log(factor))[0])
-            statements.append(If(~usable, (alone,)))
-            safe = ir.select(usable, factor, 1.0)
-        product = fraction[()] * safe
-        rescaled, carried = split_exponent(product)
-        if near_one:
-            carried = ir.select(ir.is_nan(product), product, carried)
-        step = Store(exponent, (), carried, accumulate=True)
-        return [*statements, step, Store(fraction, (), rescaled)]
+        if not near_one:
+            step, factor = apart(factor)
+            statements.append(step)
+        statements.append(Store(fraction, (), fraction[()] * factor))
+        rounds = math.ceil(self.loop.index.size / self.loop.width)
+        if rounds * _most_passes(self.loop.body) > _MOST_FACTORS:
+            step, rest = apart(fraction[()])
+            statements.append(
+                If(fraction[()] > 2.0**_MOST_FACTORS, (step, Store(fraction, (), rest)))
+            )
+        return statements
+
+
+def _most_passes(body: Body) -> int:
+    """How often one of these statements, or of those inside them, can run."""
+    counts = (
+        _most_passes(nested) * (statement.index.size if isinstance(statement, For) else 1)
+        for statement in body
+        for nested in statement.bodies
+    )
+    return max([1, *counts])
 
 
 def _with(at: tuple[Expr, ...], axis: int, value: int) -> tuple[Expr, ...]:

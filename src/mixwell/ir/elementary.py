@@ -86,19 +86,30 @@ def _scale(x: Expr, k: Expr) -> Expr:
     return x * power_of_two(half) * power_of_two(k - half)
 
 
-def split_exponent(x: Expr, lowest: float = 1.0) -> tuple[Expr, Expr]:
-    """A positive normal number as `m * 2**k`, with `lowest <= m < 2 * lowest`: gives `(m, k)`."""
+def _split(x: Expr, lowest: float) -> tuple[Expr, Expr]:
+    """A positive finite number as `m * 2**k`, with `lowest <= m < 2 * lowest`: gives `(m, k)`."""
+    tiny = x < _SMALLEST_NORMAL
+    x = select(tiny, x * 2.0**54, x)
     origin = bits(lowest)
     shifted = bits(x) + (bits(1.0) - origin)
     fraction = from_bits(bit_and(shifted, _FRACTION_MASK) + origin)
     biased = from_bits(bit_or(shift_right(shifted, FRACTION_BITS), bits(2.0**FRACTION_BITS)))
-    return fraction, biased - (2.0**FRACTION_BITS + BIAS)
+    offset = 2.0**FRACTION_BITS + BIAS
+    return fraction, biased - select(tiny, offset + 54, offset)
+
+
+def _as_log_does(x: Expr, value: Expr) -> Expr:
+    """The value where x is positive and finite, and elsewhere its logarithm."""
+    return select(
+        x > 0.0, select(x < math.inf, value, x), select(equal(x, 0.0), -math.inf, math.nan)
+    )
 
 
 def _reduced_exp(x: Expr) -> tuple[Expr, Expr]:
     """`(q, k)` with exp(x) = (1 + q) 2^k."""
+    is_negative = x.op == "neg" and x.args[0].op == "abs"
     x = select(x < -750.0, -750.0, x)
-    x = select(x > 710.0, 710.0, x)
+    x = x if is_negative else select(x > 710.0, 710.0, x)
     k = rint(x * (1 / math.log(2)))
     r = fma(k, -_LOG_2_LOW, fma(k, -_LOG_2_HIGH, x))
     return fma(r * r, polynomial(r, _EXP), r), k
@@ -116,15 +127,12 @@ def _expm1(x: Expr) -> Expr:
 
 
 def _log(x: Expr, correction: Operand = 0.0) -> Expr:
-    tiny = x < _SMALLEST_NORMAL
-    m, k = split_exponent(select(tiny, x * 2.0**54, x), math.sqrt(0.5))
-    k = select(tiny, k - 54.0, k)
+    m, k = _split(x, math.sqrt(0.5))
     f = m - 1.0
     s = f / (2.0 + f)
     # log(1 + f) = 2 atanh(s), and 2s = f - sf.
     small = fma(s, fma(s * s, polynomial(s * s, _LOG), -f), fma(k, _LOG_2_LOW, correction))
-    value = select(x < math.inf, fma(k, _LOG_2_HIGH, f + small), x)
-    return select(x > 0.0, value, select(equal(x, 0.0), -math.inf, math.nan))
+    return _as_log_does(x, fma(k, _LOG_2_HIGH, f + small))
 
 
 def _log1p(x: Expr) -> Expr:
@@ -211,6 +219,19 @@ def _gap(a: Expr, b: Expr) -> Expr:
 
 #: x times two to the power of a whole number.
 scale = Primitive("scale", lambda x, k: x * np.exp2(k), expand=_scale)
+#: log(x) is log(mantissa_of(x)) + log(2) exponent_of(x), and a mantissa is NaN or from 1 to 2.
+mantissa_of = Primitive(
+    "mantissa_of",
+    lambda x: np.where((x > 0) & (x < math.inf), 2 * np.frexp(x)[0], 1.0),
+    expand=lambda x: _split(x, 1.0)[0],
+    cost=12,
+)
+exponent_of = Primitive(
+    "exponent_of",
+    lambda x: np.where((x > 0) & (x < math.inf), np.frexp(x)[1] - 1, np.log(x)),
+    expand=lambda x: _as_log_does(x, _split(x, 1.0)[1]),
+    cost=12,
+)
 exp = Primitive("exp", np.exp, partials=lambda r, x: (r,), expand=_exp, library="exp", cost=20)
 expm1 = Primitive(
     "expm1", np.expm1, partials=lambda r, x: (exp(x),), expand=_expm1, library="expm1", cost=25
@@ -309,6 +330,10 @@ def log_sum_exp_parts(node: Expr) -> tuple[Index, Expr, Expr] | None:
         return None
     term = weight.args[0].args[0]
     return (total.attr[1], term, stop) if weight is _weight(term, peak) else None
+
+
+def is_log_sum(node: Expr) -> bool:
+    return node.op == "logaddexp" or log_sum_exp_parts(node) is not None
 
 
 def _weight(term: Expr, peak: Expr) -> Expr:

@@ -1,32 +1,5 @@
-"""The rewrites that turn statements over the dataflow graph into plain loops, in order."""
+"""The rewrites of statements that do not depend on the machine. `codegen.lowering` runs them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
-
-from mixwell.ir.buffer import Buffer
-from mixwell.ir.designs import Evaluate
-from mixwell.ir.passes.by_hand import forwards_only
-from mixwell.ir.passes.differentiate import differentiate
-from mixwell.ir.passes.prune import prune
-from mixwell.ir.passes.recurrences import rescale_recurrences
 from mixwell.ir.passes.schedule import schedule
-from mixwell.ir.passes.stage import stage
-from mixwell.ir.passes.terms import split_terms
-from mixwell.ir.statements import Body, Statement
 
-
-def lower(
-    body: Iterable[Statement], evaluate: Evaluate, gradients: Mapping[Buffer, Buffer] | None = None
-) -> Body:
-    """Self-contained statements with no reductions left.
-
-    Args:
-        evaluate: Gives the elements of data, where the best loops depend on them.
-        gradients: For some inputs, the buffer to which to add the result's gradient in it.
-    """
-    lowered = stage(split_terms(rescale_recurrences(prune(schedule(body)))), evaluate)
-    return prune(differentiate(lowered, gradients)) if gradients else forwards_only(lowered)
-
-
-__all__ = ["lower", "schedule"]
+__all__ = ["schedule"]

@@ -24,7 +24,15 @@ from mixwell.ir.arithmetic import (
     to_float,
 )
 from mixwell.ir.buffer import Buffer
-from mixwell.ir.elementary import BIAS, FRACTION_BITS, exp, log, log_sum_exp_parts, power_of_two
+from mixwell.ir.elementary import (
+    BIAS,
+    FRACTION_BITS,
+    exp,
+    is_log_sum,
+    log,
+    log_sum_exp_parts,
+    power_of_two,
+)
 from mixwell.ir.expr import Expr, Index, Primitive, const, in_order
 from mixwell.ir.special.signs import LOG_2
 from mixwell.ir.statements import Body, Declare, For, If, Statement, Store, held, nest
@@ -73,10 +81,6 @@ _exp_fraction = Primitive(
 def _exponential(x: Expr) -> _Scaled:
     exponent = select(x > _LEAST, rint(x * (1 / LOG_2)), _NOTHING)
     return _Scaled(_exp_fraction(x, exponent), exponent)
-
-
-def is_log_sum(node: Expr) -> bool:
-    return node.op == "logaddexp" or log_sum_exp_parts(node) is not None
 
 
 def out_of_log_space(body: Body, cycle: frozenset[Buffer]) -> Body | None:

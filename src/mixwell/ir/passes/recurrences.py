@@ -13,9 +13,9 @@ from dataclasses import replace
 
 from mixwell.ir.arithmetic import sqrt, square
 from mixwell.ir.buffer import Buffer
-from mixwell.ir.elementary import exp, log
+from mixwell.ir.elementary import exp, is_log_sum, log
 from mixwell.ir.expr import FLOAT, Expr, Index
-from mixwell.ir.passes.log_space import is_log_sum, out_of_log_space
+from mixwell.ir.passes.log_space import out_of_log_space
 from mixwell.ir.passes.prune import prune
 from mixwell.ir.special.signs import is_never_negative
 from mixwell.ir.statements import (

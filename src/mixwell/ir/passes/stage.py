@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from mixwell.ir import designs, products
-from mixwell.ir.arithmetic import affine
+from mixwell.ir.arithmetic import affine, select
 from mixwell.ir.available import Available
 from mixwell.ir.buffer import Buffer, is_fixed
 from mixwell.ir.expr import BOOL, FLOAT, INT, PRIMITIVES, Expr, Index, cast
@@ -329,6 +329,8 @@ class _Stager:
         else:
             first = (Declare(total), Store(total, (), identity_of(kind, term)))
             step = Store(total, (), PRIMITIVES[kind](total[()], term))
+            if kind == "maximum" and term.op == "detach":  # A mere shift need not pass NaN on.
+                step = Store(total, (), select(term > total[()], term, total[()]))
         self.statements((*first, For(index, start, stop, (step,))))
         self.known.put(node, total[()])
         return total[()]

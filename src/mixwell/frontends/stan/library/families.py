@@ -13,6 +13,7 @@ from mixwell.frontends.stan.context import common_extent, current, require
 from mixwell.frontends.stan.library.operators import product
 from mixwell.frontends.stan.values import MATRIX, ROW, VECTOR, Value
 from mixwell.ir import Operand, Tensor, linalg
+from mixwell.ir.elementary import is_log_sum
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,25 @@ def _real(count: int, make: Callable[..., Distribution]) -> Family:
     return Family("reals" + " reals" * count, make)
 
 
+def _logits(p: Tensor) -> Tensor | None:
+    """What these are the softmax of, if they are one."""
+    body = ir.unfold(p.body)
+    if body.op != "exp" or body.args[0].op != "sub":
+        return None
+    logits, total = body.args[0].args
+    is_softmax = p.axes[-1] not in total.free and is_log_sum(total)
+    return Tensor(p.shape, logits) if is_softmax else None
+
+
+def _categorical(p: Tensor) -> dist.Categorical:
+    if (logits := _logits(p)) is not None:
+        return dist.Categorical(logit=logits, first=1)
+    return dist.Categorical(_simplex(p), first=1)
+
+
 def _simplex(p: Tensor) -> Tensor:
     """Stan refuses weights that do not sum to 1. A softmax needs no test."""
-    body = ir.unfold(p.body)
-    if not (body.op == "exp" and body.args[0].op == "sub"):
+    if _logits(p) is None:
         require(
             Simplex().contains(p), lambda: f"the probabilities must be {Simplex()}", fatal=False
         )
@@ -126,7 +142,7 @@ FAMILIES = {
         "ints reals reals", lambda eta, phi: dist.NegativeBinomial(size=phi, log_mean=eta)
     ),
     "beta_neg_binomial": Family("ints reals reals reals", dist.BetaNegativeBinomial),
-    "categorical": Family("ints vector", lambda p: dist.Categorical(_simplex(p), first=1)),
+    "categorical": Family("ints vector", _categorical),
     "categorical_logit": Family(
         "ints vector", lambda logit: dist.Categorical(logit=logit, first=1)
     ),
