@@ -13,7 +13,7 @@ from mixwell.codegen.routine import offsets
 from mixwell.errors import SettingError
 from mixwell.ir.graph import statements_behind
 from mixwell.ir.passes import schedule
-from mixwell.ir.statements import STREAM, Check, every, reads_of, writes_of
+from mixwell.ir.statements import STREAM, Check, declared_in, every, reads_of, writes_of
 from mixwell.model import Reported, Unknown
 from mixwell.model.values import unknown_name
 from mixwell.planner.draft import Draft
@@ -62,7 +62,8 @@ def _writing(
     generate: ir.Body, row: Mapping[ir.Buffer, Reported]
 ) -> tuple[ir.Body, list[ir.Buffer]]:
     """Statements that write a row, and the parts of it that a failed check leaves as NaN."""
-    generated = [buffer for buffer, reported in row.items() if reported.generated]
+    own = declared_in(generate)
+    generated = [b for b, r in row.items() if r.generated or own & r.value.body.reads]
     with ir.recording() as last:
         ir.emit(*generate)
         for buffer in generated:
@@ -71,7 +72,7 @@ def _writing(
     blanked = generated if may_fail_early or _may_reject(last) else []
     with ir.recording() as first:
         for buffer, reported in row.items():
-            if not reported.generated:
+            if buffer not in generated:
                 ir.assign(buffer, reported.value)
             elif blanked:
                 ir.assign(buffer, ir.Tensor(buffer.shape, ir.const(math.nan)))

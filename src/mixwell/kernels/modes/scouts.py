@@ -167,14 +167,12 @@ class Scouts:
 
     def _tried(self, ends: Sequence[Vector]) -> list[str]:
         """Weigh the regions of a few scouts, briefly and then, if one matters, at length."""
-        regions: list[np.ndarray] = []
-        for end in ends:
-            if len(regions) == _MOST_TRIALS:
-                break
-            if any(self._is_away(end)[region].all() for region in regions if region.any()):
-                continue
+        margin, unlike = (self._high - self._low) / 4, dict[bytes, Vector]()
+        for end in ends:  # Those that are well beyond the draws in the same ways count as one.
+            sides = np.concatenate([end < self._low - margin, end > self._high + margin])
+            unlike.setdefault(sides.tobytes(), end)
+        for end in list(unlike.values())[:_MOST_TRIALS]:
             if self._settled(end, patient=True) is None:
-                regions.append(np.zeros(len(end), bool))
                 continue
             for thin in 1, max(self.around.rows.shape[1] // (2 * _RECORDED), 2):
                 if (draws := self._recorded(thin)) is None:
@@ -182,7 +180,6 @@ class Scouts:
                 shares = self._is_away(draws).mean(axis=0)
                 is_apart = shares.max() > 0.5 or shares.sum() > self._by_chance
                 if not is_apart or not self._matters(draws):
-                    regions.append(shares > 0.5)
                     break
             else:
                 last = self.memory.state[self.setup.slots]
