@@ -29,8 +29,6 @@ from mixwell.planner.tables import Integers, sizes, specialising, table, values_
 
 #: From this size on, an array is worth standardising even if nothing scales it.
 LARGE = 50
-#: Up to this many effects leave their scale so uncertain that it moves their mean.
-FEW = 32
 _SHORTEST_SERIES = 8
 
 
@@ -119,7 +117,7 @@ def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list
             effect = _series(unknown, own, logged) or _whitened(unknown, own, logged, moving)
             if effect is not None:
                 waiting[unknown.buffer] = effect
-            elif not logged and unknown.buffer.size <= FEW:
+            elif not logged and unknown.buffer.size < LARGE:
                 plain.append(unknown)
     ordered: list[Effect] = []
     while waiting:
@@ -134,7 +132,7 @@ def _coefficients(
     unknowns: Sequence[Unknown], effects: Sequence[Effect], factors: Sequence[Factor]
 ) -> Iterator[Effect]:
     """Those of the unknowns that share a factor with effects, if some effects are few."""
-    if not any(max(e.standard.shape, default=1) <= FEW and not e.series for e in effects):
+    if not any(max(e.standard.shape, default=1) < LARGE and not e.series for e in effects):
         return
     buffers = {effect.unknown.buffer for effect in effects}
     shared = frozenset().union(*(f.roots for f in factors if not buffers.isdisjoint(f.roots)))

@@ -18,6 +18,7 @@ from mixwell.planner.continuous.strands import Rows, Stage, Strand
 from mixwell.planner.tables import sizes
 
 _MOST_FACTORISING = 3e5  # Operations at each gradient, unless the model factorises as much itself.
+_MOST_REWEIGHING = 1e4  # Operations, past which weights that vary by row are frozen.
 _MOST_EIGENVALUES = 400
 
 
@@ -29,18 +30,18 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
     squares: list[tuple[Grouping, Expr]] = []
     factorises = False
     for predictor in rows.of(own):
-        slopes, weight, pull, is_exact = rows.line(
-            predictor, predictor.loads(own.buffer), remaining, i
-        )
+        count = math.prod(sizes(predictor.plate))
+        if count * size**2 > 1e3 * _MOST_FACTORISING:
+            return None
+        whole = rows.grouping(predictor.plate, np.zeros(count, np.int64), Index(1))
+        finest = whole if count * size**2 > _MOST_REWEIGHING else None
+        loads = predictor.loads(own.buffer)
+        slopes, weight, pull, is_exact = rows.line(predictor, loads, remaining, i, finest)
         exact &= is_exact
         slope = ir.const(0.0)
         for load, part in slopes.items():
             slope += ir.to_float(ir.equal(ir.clip(load.args[0], 0, size - 1), i)) * part
         factorises |= any(isinstance(b.source, ir.Block) and b.size >= size**2 for b in slope.reads)
-        count = math.prod(sizes(predictor.plate))
-        if count * size**2 > 1e3 * _MOST_FACTORISING:
-            return None
-        whole = rows.grouping(predictor.plate, np.zeros(count, np.int64), Index(1))
         shift += ir.substitute(whole.total(slope * pull), {whole.group: 0})
         squares.append((whole, weight * (slope * ir.substitute(slope, {i: j}))))
     shifts, z = Tensor.over([i], shift).stored("shift"), Tensor.of(own.buffer)

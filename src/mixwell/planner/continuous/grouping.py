@@ -147,10 +147,16 @@ class Grouping:
             return expr
         total = ir.const(0.0)
         passes: dict[tuple[Expr, tuple[Index, ...]], Expr] = {}
+        visited: dict[Term, Expr] = {}
         for steady, coarse, fine, inner in self.terms(expr):
             if fine is ONE:
                 total += ir.sum_plate(inner, self.steady_total(steady) * coarse)
                 continue
+            if not coarse.free:  # Then terms with one steady part can share a visit.
+                coarse, fine = ONE, coarse * fine
+            key = Term(steady, coarse, inner=inner)
+            visited[key] = visited.get(key, ir.const(0.0)) + fine
+        for (steady, coarse, _, inner), fine in visited.items():
             if (crossed := self._crossed(steady, fine)) is not None:
                 total += ir.sum_plate(inner, crossed * coarse)
                 continue

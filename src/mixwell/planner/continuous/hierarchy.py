@@ -15,7 +15,7 @@ from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional
 from mixwell.planner.continuous.effects import Effect, by_coordinates, find_effects
 from mixwell.planner.continuous.fields import dense_stage
-from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage
+from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage, related
 from mixwell.planner.continuous.predictors import Predictor, predictors_of
 from mixwell.planner.continuous.reading import SHORT, exposed, is_hidden, loads_of, roots_in
 from mixwell.planner.continuous.series import banded_stage
@@ -56,9 +56,11 @@ class Hierarchy:
         predictors = self._predictors()
         self._strands.sort(key=lambda strand: (strand.buffer.size, not strand.effect.logged))
         rows = Rows(predictors, self.tuning)
-        block = self._block(rows)
-        later = [s for s in self._strands if all(s is not columns.strand for columns in block)]
-        self.stages = [joint_stage(block, later, rows)] if block else []
+        self.stages: list[Stage] = []
+        later = self._strands
+        for block in self._blocks(rows):
+            later = [s for s in later if all(s is not columns.strand for columns in block)]
+            self.stages.append(joint_stage(block, later, rows))
         while later:
             stage = _STAGES[later[0].kind](later, rows)
             if stage is None:
@@ -74,23 +76,22 @@ class Hierarchy:
         ]
         self.integrated = [*exact[::-1], False].index(False)
 
-    def _block(self, rows: Rows) -> list[Columns]:
-        """What is standardised together before all else. It must hold all the coefficients."""
-        flat = [strand for strand in self._strands if strand.effect.flat]
-        others = [strand for strand in self._strands if not strand.effect.flat]
-        buffers, shared = {s.buffer for s in self._strands}, rows.of(*others)
-        found = [
-            columns_of(strand, buffers, rows)
-            if strand.buffer not in self._hidden and any(p in shared for p in rows.of(strand))
-            else None
-            for strand in flat
-        ]
-        if unfit := [strand.effect for strand, columns in zip(flat, found) if columns is None]:
-            raise _UnsuitableError(*unfit)
-        block = joined([columns for columns in found if columns], others, rows)
-        if flat and not block:
-            raise _UnsuitableError(*(strand.effect for strand in flat))
-        return block
+    def _blocks(self, rows: Rows) -> list[list[Columns]]:
+        """What is standardised together before all else. That must take in every coefficient."""
+        buffers, blocks = {strand.buffer for strand in self._strands}, []
+        unfit: list[Strand] = []
+        for strands in related(self._strands, rows):
+            others = [strand for strand in strands if not strand.effect.flat]
+            flat = [strand for strand in strands if strand.effect.flat]
+            seen = [s for s in flat if s.buffer not in self._hidden]
+            shared = [s for s in seen if not set(rows.of(s)).isdisjoint(rows.of(*others))]
+            found = [columns for s in shared if (columns := columns_of(s, buffers, rows))]
+            block = joined(found, others, buffers, rows) if others else []
+            unfit += [s for s in flat if all(s is not columns.strand for columns in block)]
+            blocks += [block] if block else []
+        if unfit:
+            raise _UnsuitableError(*(strand.effect for strand in unfit))
+        return blocks
 
     def _split(self) -> None:
         """Cut each effect into strands along its short axes, where every use picks one entry."""

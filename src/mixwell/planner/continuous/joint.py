@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index, Tensor
-from mixwell.planner.continuous.effects import FEW
+from mixwell.planner.continuous.effects import LARGE
 from mixwell.planner.continuous.fields import factorised_stage
 from mixwell.planner.continuous.grouping import ONE, Grouping, by_rows, numbers
 from mixwell.planner.continuous.predictors import Predictor, linearised
@@ -24,7 +24,7 @@ from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.continuous.strands import Nest, Rows, Stage, Strand, nested
 from mixwell.planner.tables import sizes
 
-_MOST_ELEMENTS = 40
+_FEW = 32  # Up to this many effects leave their scale so uncertain that it moves their mean.
 _VERY_FEW = 16  # The most effects in one nest alone for which the coefficients need this.
 _MOST_PRODUCTS = 1e7  # Of two columns in one row.
 #: Operations at each gradient, past which the precision is estimated in warm-up.
@@ -87,20 +87,36 @@ def _apart(expr: Expr) -> tuple[Expr, Expr]:
     return ONE, expr
 
 
-def joined(coefficients: Sequence[Columns], others: Sequence[Strand], rows: Rows) -> list[Columns]:
-    """The coefficients and the leading strands to standardise together. None if it gains nothing.
+def related(strands: Sequence[Strand], rows: Rows) -> list[list[Strand]]:
+    """The strands in sets that share no predictor, each in its order."""
+    sets = {strand.buffer: k for k, strand in enumerate(strands)}
+    for predictor in rows.predictors:
+        touched = {sets[buffer] for buffer in predictor.effects if buffer in sets}
+        sets = {buffer: min(touched) if k in touched else k for buffer, k in sets.items()}
+    return [[s for s in strands if sets[s.buffer] == k] for k in sorted(set(sets.values()))]
+
+
+def joined(
+    coefficients: Sequence[Columns],
+    others: Sequence[Strand],
+    buffers: Collection[Buffer],
+    rows: Rows,
+) -> list[Columns]:
+    """The coefficients and the leading strands to standardise together, if that gains anything.
 
     Args:
-        others: The strands of effects, smallest first.
+        others: The related strands of effects, smallest first.
+        buffers: Those of all the strands.
     """
-    block, buffers = list(coefficients), {s.buffer for s in others}
-    buffers.update(columns.strand.buffer for columns in block)
+    block = list(coefficients)
     for k, strand in enumerate(others):
         is_nest = strand.kind == "diagonal" and len(nested(others[k:], rows)[0]) == len(others) - k
-        fits = strand.buffer.size <= FEW and _width(block) + strand.buffer.size <= _MOST_ELEMENTS
-        if is_nest or not fits or strand.kind == "banded":
+        if is_nest or strand.kind == "banded" or _width(block) + strand.buffer.size > LARGE:
             break
         if (columns := columns_of(strand, buffers, rows)) is None:
+            break
+        is_factorised = strand.kind == "dense" and columns.scales.body.free  # Even on its own.
+        if strand.buffer.size > _FEW and not is_factorised:
             break
         block.append(columns)
     rest = others[len(block) - len(coefficients) :]
@@ -108,7 +124,7 @@ def joined(coefficients: Sequence[Columns], others: Sequence[Strand], rows: Rows
         rest[0].kind == "diagonal" and rest[0].buffer.size <= _VERY_FEW
     )
     counts = [len(matrix) for columns in block for matrix in columns.matrices.values()]
-    is_cheap = _width(block) <= _MOST_ELEMENTS
+    is_cheap = _width(block) <= LARGE
     is_cheap &= max(counts, default=0) * _width(block) ** 2 <= _MOST_PRODUCTS
     return block if has_few and is_cheap and (coefficients or len(block) > 1) else []
 
@@ -121,7 +137,8 @@ def joint_stage(block: Sequence[Columns], later: Sequence[Strand], rows: Rows) -
     """The stage for a block, given the strands that come after it."""
     strands = [columns.strand for columns in block]
     remaining, i, j = [*strands, *later], Index(_width(block)), Index(_width(block))
-    nest = Nest(later if later and rows.is_simple(later[0]) else (), rows)
+    [kin] = [found[len(strands) :] for found in related(remaining, rows) if strands[0] in found]
+    nest = Nest(kin if kin and rows.is_simple(kin[0]) else (), rows)
     zeros = ir.Substitution({s.buffer: Tensor(s.buffer.shape, ir.const(0.0)) for s in strands})
     square, shift, work = ir.const(0.0), ir.const(0.0), i.size**2 * nest.size
     for predictor in rows.of(*strands, *nest.chain):
