@@ -62,6 +62,26 @@ def crossed_effects(y):
     mw.observe("y", dist.Poisson(np.exp(u[GROUP]) * v[np.arange(12) // 4]), y)
 
 
+def few_effects(y):
+    spread = mw.param("spread", dist.HalfNormal(0.7), shape=2)
+    u, v = (mw.param(name, dist.Normal(0, spread[k]), shape=4 - k) for k, name in enumerate("uv"))
+    b = mw.param("b", dist.Normal(0, 1), shape=2)
+    mw.observe(
+        "y", dist.Binomial(9, logit=b[0] + b[1] * X[:, 0] + u[GROUP] + v[np.arange(12) // 4]), y
+    )
+
+
+def innovations(y):
+    mean, shock = mw.param("mean", dist.Normal(1, 0.5)), mw.param("shock", dist.HalfNormal(0.4))
+    pull, z = mw.param("pull", dist.Uniform(0, 1)), mw.param("z", dist.Normal(0, 1), shape=12)
+
+    def step(previous, z):
+        level = previous + pull * (mean - previous) + shock * z
+        return level, level
+
+    mw.observe("y", dist.Poisson(log_rate=mw.scan(step, 1.0, z)[1]), y)
+
+
 def process(y):
     gaps = (X[:4, :1] - X[:4, 0]) / mw.param("length", dist.LogNormal(0, 0.3))
     f = mw.param("f", dist.MultivariateNormal(0, cov=np.exp(-(gaps**2)) + 0.01 * np.eye(4)))
@@ -174,6 +194,8 @@ MODELS = {
             integrated_effects,
             standardised_effects,
             crossed_effects,
+            few_effects,
+            innovations,
             process,
             block,
             wall,

@@ -130,7 +130,14 @@ def seasons(group):
     return u[2 * group]
 
 
-def constrained_series(group):
+def reverting(group):
+    mean, phi = _mean(), mw.param("phi", dist.Normal(0.5, 0.2))
+    u = mw.param("u", dist.Normal(0, 2), shape=GROUPS)
+    _tied("steps", u[1:] - mean - _mean("b") * X[1:GROUPS] - phi * (u[:-1] - mean), _scale("s"))
+    return u[group]
+
+
+def constrained(group):
     u = mw.param("u", dist.Normal(0, 2), shape=GROUPS)
     _tied("steps", u[1:] - u[:-1], _scale("s"))
     mw.observe("total", dist.Normal(u.sum(), 0.1), 0.5)
@@ -217,7 +224,8 @@ PREDICTORS = {
         summed_steps,
         level_and_slope,
         seasons,
-        constrained_series,
+        reverting,
+        constrained,
         many_and_few,
         switched,
         table,

@@ -7,13 +7,12 @@ from support.hierarchies import PREDICTORS, hierarchy
 
 import mixwell as mw
 from mixwell import dist
-from mixwell.frontends import python
+from mixwell.frontends import python, stan
 from mixwell.native.routine import Memory
 from mixwell.planner.continuous import plan_continuous
 from mixwell.planner.state import State
 
-INEXACT = {"log_normal", "heavy_tailed", "paired", "saturated", "positive_series"}
-INEXACT |= {"constrained_series"}
+INEXACT = {"log_normal", "heavy_tailed", "paired", "saturated", "positive_series", "constrained"}
 SCHOOLS = {
     "y": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
     "sigma": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),
@@ -23,8 +22,8 @@ SCHOOLS = {
 class Planned:
     """The planned target beside the ordinary one, in one chain that has been prepared."""
 
-    def __init__(self, function, data):
-        model = python.build(function, data)
+    def __init__(self, function, data, build=python.build):
+        model = build(function, data)
         state = State(unknown.buffer for unknown in model.unknowns)
         self.plan = plan_continuous(model.unknowns, model.factors, state)
         self.target, self.plain = self.plan.steps[0].target, self.plan.target
@@ -81,6 +80,10 @@ def assert_jacobian(planned, tolerance=1e-6):
 @pytest.mark.parametrize("name", [name for name in PREDICTORS if name not in INEXACT])
 def test_integrated_effects_leave_the_marginal_and_are_redrawn_from_the_conditional(name):
     planned = Planned(*hierarchy(name, "normal"))
+    assert_integrated(planned, alone=name not in ("crossed", "reverting"))
+
+
+def assert_integrated(planned, alone=True):
     gone = planned.plain.size - planned.target.size
     assert gone >= 8 and any(row.method == "integrated out" for row in planned.plan.rows)
     slope = planned.plain.gradient.bind(planned.memory)
@@ -102,11 +105,69 @@ def test_integrated_effects_leave_the_marginal_and_are_redrawn_from_the_conditio
     assert np.abs(np.cov(noise.T) - np.eye(gone)).max() < 5 * np.sqrt(2 / len(draws))
     planned.gradient(x, gradient := np.empty_like(x))
     np.testing.assert_allclose(gradient, differences(planned.density, x), atol=1e-5, rtol=1e-6)
-    if name != "crossed":  # There the other effects bring a Jacobian of their own.
+    if alone:  # Or else other stages bring a Jacobian of their own.
         peak = draws[0].copy()
         peak[moving] = centre
         marginal = planned.written(peak) - 0.5 * np.linalg.slogdet(precision)[1]
         assert planned.density(x) == pytest.approx(marginal, abs=1e-5)
+
+
+def in_stan(folder, model):
+    path = folder / "model.stan"
+    path.write_text(
+        f"""data {{ vector[16] y; }}
+        parameters {{ real<lower=0> s; real<lower=0, upper=1> r; vector[16] z; vector[16] w; }}
+        model {{ vector[16] h; s ~ exponential(1); {model} y ~ normal(h, 0.5); }}"""
+    )
+    return Planned(path, {"y": np.sin(np.arange(16.0))}, stan.build)
+
+
+UNIT = "z ~ std_normal(); w ~ uniform(-9, 9);"
+SPELLINGS = {
+    "in place": f"{UNIT} h = s * z; h[1] /= sqrt(1 - r^2); for (t in 2:16) h[t] += r * h[t-1];",
+    "lagged": f"{UNIT} h[1] = r; h[2] = 0; for (t in 3:16) h[t] = h[t-1] - r*h[t-2] + s*z[t-2];",
+    "window": "w ~ uniform(-9, 9); h = z; for (t in 9:16) z[t] ~ normal(-sum(z[(t-8):(t-1)]), s);",
+    "side by side": """h = z + y .* w;
+        for (j in 1:16) [z[j], w[j]]' ~ multi_normal([1, 0]', [[s^2, r * s], [r * s, 1]]);""",
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_series_and_correlated_effects_as_stan_programs_write_them(tmp_path, name):
+    assert_integrated(in_stan(tmp_path, SPELLINGS[name]))
+
+
+@pytest.mark.parametrize("step", ["h[t-1] + fmax(s - 1, 0) * z[t]", "h[t-1] + s * (z[t] + z[t-1])"])
+def test_a_recurrence_that_cannot_be_solved_for_each_innovation_is_left(tmp_path, step):
+    planned = in_stan(tmp_path, f"{UNIT} h[1] = 0; for (t in 2:16) h[t] = {step};")
+    assert planned.target is planned.plain
+
+
+def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():
+    a, b = np.divmod(np.arange(24), 6)
+    y = np.sin(a) + 0.5 * np.cos(3 * b) + 0.4 * np.sin(7.0 * np.arange(24))
+
+    def model(y):
+        s, t = (mw.param(name, dist.HalfCauchy(5)) for name in "st")
+        u = mw.param("u", dist.Normal(mw.param("m", dist.Normal(0, 10)), s), shape=4)
+        v = mw.param("v", dist.Normal(mw.param("n", dist.Normal(0, 10)), t), shape=6)
+        mw.observe("y", dist.Normal(u[a] + v[b], 0.4), y)
+
+    grid = np.exp(np.linspace(-7, 6, 66))
+    s, t = np.meshgrid(grid, grid, indexing="ij")
+    parts = np.multiply.outer(s**2, a[:, None] == a) + np.multiply.outer(t**2, b[:, None] == b)
+    cov = parts + 200 + 0.16 * np.eye(24)
+    misfit = np.linalg.slogdet(cov)[1] + np.linalg.solve(cov, y[:, None])[..., 0] @ y
+    mass = np.exp(-misfit / 2) * s * t / (25 + s**2) / (25 + t**2)
+    fit = mw.sample(model, {"y": y}, seed=1)
+    assert fit.converged
+    for draws, values in ((fit["s"], s), (fit["t"], t)):
+        for power in (1, 2):
+            found, expected = (
+                np.log(draws) ** power,
+                np.average(np.log(values) ** power, None, mass),
+            )
+            assert abs(found.mean() - expected) < 5 * mw.diagnostics.mcse(found)
 
 
 def look_alike(kind):

@@ -114,7 +114,10 @@ def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list
             continue
         own = [factor for factor in factors if unknown.buffer in factor.roots]
         if unknown.buffer not in bounding and (logged := _is_logged(unknown)) is not None:
-            effect = _series(unknown, own, logged) or _whitened(unknown, own, logged, moving)
+            effect = _series(unknown, own, logged)
+            if effect is None:
+                whitened = _whitened(unknown, own, logged, moving)
+                effect = (None if logged else _innovations(unknown, own, whitened)) or whitened
             if effect is not None:
                 waiting[unknown.buffer] = effect
             elif not logged and unknown.buffer.size < LARGE:
@@ -131,8 +134,8 @@ def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list
 def _coefficients(
     unknowns: Sequence[Unknown], effects: Sequence[Effect], factors: Sequence[Factor]
 ) -> Iterator[Effect]:
-    """Those of the unknowns that share a factor with effects, if some effects are few."""
-    if not any(max(e.standard.shape, default=1) < LARGE and not e.series for e in effects):
+    """Those of the unknowns that share a factor with effects, if those are few or a series."""
+    if not any(max(e.standard.shape, default=1) < LARGE or e.series for e in effects):
         return
     buffers = {effect.unknown.buffer for effect in effects}
     shared = frozenset().union(*(f.roots for f in factors if not buffers.isdisjoint(f.roots)))
@@ -302,9 +305,14 @@ def _links_neighbours(factor: Factor, buffer: Buffer) -> bool:
     )
 
 
-def _innovations(unknown: Unknown, factors: Sequence[Factor]) -> Effect | None:
-    found = recurrence_of(unknown.buffer, factors)
-    if found is None:
+def _innovations(
+    unknown: Unknown, factors: Sequence[Factor], whitened: Effect | None
+) -> Effect | None:
+    """The series that they drive, if they are normal or would be effects anyway."""
+    buffer = unknown.buffer
+    is_normal = any(as_normal(f) and buffer in roots_in(f.value) for f in factors)
+    wanted = buffer.size >= _SHORTEST_SERIES and (is_normal or whitened is not None)
+    if not wanted or (found := recurrence_of(buffer, factors)) is None:
         return None
     return Effect(
         unknown,
@@ -325,7 +333,7 @@ def _series(unknown: Unknown, factors: Sequence[Factor], logged: bool) -> Effect
     if buffer.size < _SHORTEST_SERIES:
         return None
     if not any(_links_neighbours(factor, buffer) for factor in factors):
-        return None if logged else _innovations(unknown, factors)
+        return None
     normal = [(f, as_normal(f)) for f in factors if buffer in roots_in(f.value)]
     steps = [(factor, *found) for factor, found in normal if found is not None]
     standard = Buffer(unknown.name, buffer.shape)

@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from mixwell import ir
 from mixwell.ir import Expr, Index, Tensor, linalg
 from mixwell.planner.continuous.grouping import ONE, Grouping, Term
@@ -33,7 +31,7 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         count = math.prod(sizes(predictor.plate))
         if count * size**2 > 1e3 * _MOST_FACTORISING:
             return None
-        whole = rows.grouping(predictor.plate, np.zeros(count, np.int64), Index(1))
+        whole = rows.whole(predictor.plate)
         finest = whole if count * size**2 > _MOST_REWEIGHING else None
         loads = predictor.loads(own.buffer)
         slopes, weight, pull, is_exact = rows.line(predictor, loads, remaining, i, finest)
@@ -42,7 +40,7 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         for load, part in slopes.items():
             slope += ir.to_float(ir.equal(ir.clip(load.args[0], 0, size - 1), i)) * part
         factorises |= any(isinstance(b.source, ir.Block) and b.size >= size**2 for b in slope.reads)
-        shift += ir.substitute(whole.total(slope * pull), {whole.group: 0})
+        shift += whole.sum(slope * pull)
         squares.append((whole, weight * (slope * ir.substitute(slope, {i: j}))))
     shifts, z = Tensor.over([i], shift).stored("shift"), Tensor.of(own.buffer)
 
@@ -67,7 +65,7 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         return None
     entry = ir.select(ir.equal(i, j), 1.0, 0.0)
     for whole, square in squares:
-        entry += ir.substitute(whole.total(square), {whole.group: 0})
+        entry += whole.sum(square)
     return factorised_stage([own], Tensor.over([i, j], entry), shifts, exact)
 
 

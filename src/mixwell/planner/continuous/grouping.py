@@ -169,6 +169,10 @@ class Grouping:
             total += ir.sum_plate(outside, coarse * self.summed(row))
         return total
 
+    def sum(self, expr: Expr) -> Expr:
+        """The total of the only group."""
+        return ir.substitute(self.total(expr), {self.group: 0})
+
     def _crossed(self, steady: Expr, fine: Expr) -> Expr | None:
         """The sum of a product whose fine part has few values, from a table of those by group."""
         loads = [node for node in ir.walk([fine]) if node.op == "load" and node.attr.roots]

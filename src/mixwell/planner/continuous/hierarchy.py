@@ -18,13 +18,12 @@ from mixwell.planner.continuous.fields import dense_stage
 from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage, related
 from mixwell.planner.continuous.predictors import Predictor, predictors_of
 from mixwell.planner.continuous.reading import SHORT, exposed, is_hidden, loads_of, roots_in
-from mixwell.planner.continuous.series import banded_stage
-from mixwell.planner.continuous.strands import Rows, Strand, chosen, diagonal_stage
+from mixwell.planner.continuous.series import banded_stages, means_of
+from mixwell.planner.continuous.strands import Rows, Stage, Strand, chosen, diagonal_stage
 from mixwell.planner.continuous.tuning import Tuning
 
 _MOST_STRANDS = 64
 _LARGEST_PROBE = 128  # The most elements whose whole Hessian is estimated.
-_STAGES = {"diagonal": diagonal_stage, "dense": dense_stage, "banded": banded_stage}
 
 
 class _UnsuitableError(Exception):
@@ -57,16 +56,13 @@ class Hierarchy:
         self._strands.sort(key=lambda strand: (strand.buffer.size, not strand.effect.logged))
         rows = Rows(predictors, self.tuning)
         self.stages: list[Stage] = []
-        later = self._strands
-        for block in self._blocks(rows):
+        blocks, later = self._blocks(rows), self._strands
+        for block in blocks:
             later = [s for s in later if all(s is not columns.strand for columns in block)]
             self.stages.append(joint_stage(block, later, rows))
         while later:
-            stage = _STAGES[later[0].kind](later, rows)
-            if stage is None:
-                raise _UnsuitableError(later[0].effect)
-            self.stages.append(stage)
-            later = [strand for strand in later if strand not in stage.strands]
+            self.stages += (stages := _next_stages(later, rows))
+            later = [s for s in later if all(s not in stage.strands for stage in stages)]
         own = sum((effect.density for effect in effects), ir.const(0.0))
         self.log_density = self._substitute(log_density_of(self._factors) + own)
         conditions = roots_in(*(self._substitute(c) for e in effects for c in e.conditions))
@@ -77,7 +73,10 @@ class Hierarchy:
         self.integrated = [*exact[::-1], False].index(False)
 
     def _blocks(self, rows: Rows) -> list[list[Columns]]:
-        """What is standardised together before all else. That must take in every coefficient."""
+        """What is standardised together before all else.
+
+        A coefficient that is in none of these is moved to just before its series, or else refused.
+        """
         buffers, blocks = {strand.buffer for strand in self._strands}, []
         unfit: list[Strand] = []
         for strands in related(self._strands, rows):
@@ -87,7 +86,13 @@ class Hierarchy:
             shared = [s for s in seen if not set(rows.of(s)).isdisjoint(rows.of(*others))]
             found = [columns for s in shared if (columns := columns_of(s, buffers, rows))]
             block = joined(found, others, buffers, rows) if others else []
-            unfit += [s for s in flat if all(s is not columns.strand for columns in block)]
+            taken = [columns.strand for columns in block]
+            if not block and {strand.kind for strand in others} == {"banded"}:
+                taken = means_of(others[0], shared, rows)
+                self._strands = [strand for strand in self._strands if strand not in taken]
+                place = self._strands.index(others[0])
+                self._strands[place:place] = taken
+            unfit += [strand for strand in flat if strand not in taken]
             blocks += [block] if block else []
         if unfit:
             raise _UnsuitableError(*(strand.effect for strand in unfit))
@@ -207,6 +212,17 @@ class Hierarchy:
                 replace(s, kind="dense") if s.buffer in served else s for s in self._strands
             ]
         return Predictor(plate, value, lambda: (weight.at(*plate), pull.at(*plate)), served)
+
+
+def _next_stages(remaining: Sequence[Strand], rows: Rows) -> list[Stage]:
+    first = next(strand for strand in remaining if not strand.effect.flat)
+    if first.kind == "diagonal":
+        return [diagonal_stage(remaining, rows)]
+    if first.kind == "dense" and (stage := dense_stage(remaining, rows)):
+        return [stage]
+    if first.kind == "banded" and (stages := banded_stages(remaining, rows)):
+        return stages
+    raise _UnsuitableError(first.effect)
 
 
 def find_hierarchy(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> Hierarchy | None:

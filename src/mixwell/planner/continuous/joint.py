@@ -18,7 +18,7 @@ from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index, Tensor
 from mixwell.planner.continuous.effects import LARGE
 from mixwell.planner.continuous.fields import factorised_stage
-from mixwell.planner.continuous.grouping import ONE, Grouping, by_rows, numbers
+from mixwell.planner.continuous.grouping import ONE, by_rows, numbers
 from mixwell.planner.continuous.predictors import Predictor, linearised
 from mixwell.planner.continuous.reading import roots_in
 from mixwell.planner.continuous.strands import Nest, Rows, Stage, Strand, nested
@@ -145,10 +145,10 @@ def joint_stage(block: Sequence[Columns], later: Sequence[Strand], rows: Rows) -
         plate, matrix = predictor.plate, _matrix(block, predictor)
         column = numbers(matrix.reshape(*sizes(plate), i.size), [*plate, i])
         weight, pull = nest.add(_at(predictor, zeros), remaining, column)
-        whole = Grouping.whole(plate, is_steady=rows.tuning.is_steady, keep=rows.tuning.keep)
+        whole = rows.whole(plate)
         product = weight * (column * ir.substitute(column, {i: j}))
-        square += ir.substitute(whole.total(product), {whole.group: 0})
-        shift += ir.substitute(whole.total(column * pull), {whole.group: 0})
+        square += whole.sum(product)
+        shift += whole.sum(column * pull)
         work += matrix.size * i.size * any(term.fine is not ONE for term in whole.terms(weight))
 
     exact = nest.exact and all(s.effect.normal for s in strands) and _is_determined(block, rows)

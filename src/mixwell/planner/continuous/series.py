@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import product, takewhile
 
 import numpy as np
 
 from mixwell import ir
-from mixwell.ir import Buffer, Expr, Index, Tensor
-from mixwell.planner.continuous.grouping import by_rows
-from mixwell.planner.continuous.predictors import Predictor
+from mixwell.ir import Expr, Index, Tensor
+from mixwell.planner.continuous.banded import factorised, solved_by
+from mixwell.planner.continuous.fields import factorised_stage
+from mixwell.planner.continuous.grouping import ONE, by_rows
+from mixwell.planner.continuous.predictors import Predictor, linearised
 from mixwell.planner.continuous.reading import WIDEST_WINDOW, where_nonzero
 from mixwell.planner.continuous.strands import Rows, Stage, Strand, chosen
 from mixwell.planner.tables import Integers, sizes
 
+_ZERO = ir.const(0.0)
+_MOST_MEANS = 3
 _RIDGE = 1e-10  # Keeps an estimated precision positive definite where the data say nothing.
 
 
@@ -61,50 +65,133 @@ class _Weave:
         return ir.concatenate([Tensor.over([index], woven.at(place)) for index, place in places])
 
 
-def banded_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
-    """The stage for the first strand, a series, and those it is woven with. None if too wide."""
-    weave = _partners(remaining, rows)
-    i, size = weave.index, weave.index.size
-    shift, exact = ir.const(0.0), all(strand.effect.normal for strand in weave.strands)
-    present = weave.woven([Tensor(buffer.shape, ir.const(1.0)) for buffer in weave.buffers])
-    entries = {0: 1.0 - present.at(i)}  # By distance: each element with an earlier one.
-    constraint = None
-    for predictor in rows.of(*weave.strands):
-        plate, loads = predictor.plate, weave.loads(predictor)
-        if not all(load.free <= set(plate) for load in loads):
-            if constraint is not None or math.prod(sizes(plate)) > 1 or len(loads) > 1:
-                return None
-            constraint, weight, pull = _constraint(predictor, weave, remaining, rows)
-            shift += constraint.at(i) * pull
-            constraint, exact = constraint * ir.sqrt(weight), False
-            continue
-        slopes, weight, pull, is_exact = rows.line(predictor, loads, remaining)
-        exact &= is_exact
+class _System:
+    """The parabola in some woven series and in a few scalar coefficients.
+
+    Attributes:
+        entries: The series' precision by distance: of each element with an earlier one.
+        couplings: Of each coefficient with the series.
+        constraint: The slopes of a row that sums over the series, times the root of its weight.
+    """
+
+    def __init__(self, weave: _Weave, means: Sequence[Strand], rows: Rows) -> None:
+        self.weave, self.means, self.rows = weave, means, rows
+        self.exact = all(strand.effect.normal for strand in weave.strands)
+        present = weave.woven([Tensor(buffer.shape, ONE) for buffer in weave.buffers])
+        self.entries, self.shift = {0: 1.0 - present.at(weave.index)}, _ZERO
+        self.constraint: Tensor | None = None
+        self.couplings, self.pulls = [_ZERO] * len(means), [_ZERO] * len(means)
+        self.squares = [[_ZERO] * len(means) for _ in means]
+
+    def add(self, predictor: Predictor, remaining: Sequence[Strand]) -> bool:
+        """Take in a predictor's rows, unless they reach too far."""
+        weave, rows, plate = self.weave, self.rows, predictor.plate
+        loads = weave.loads(predictor)
+        if not _is_local(predictor, loads):
+            is_first = self.constraint is None and math.prod(sizes(plate)) == len(loads) == 1
+            if is_first:
+                self._constrain(predictor, remaining)
+            return is_first
+        scalars = [strand.buffer[0] for strand in self.means]
+        slopes, weight, pull, is_exact = rows.line(predictor, [*loads, *scalars], remaining)
+        self.exact &= is_exact or not loads
+        columns = [slopes.pop(scalar, _ZERO) for scalar in scalars]
+        whole = rows.whole(plate)
+        for k, column in enumerate(columns):
+            self.pulls[k] += whole.sum(column * pull)
+            for m, other in enumerate(columns):
+                self.squares[k][m] += whole.sum(weight * (column * other))
         codes = {
             load: np.where(by_rows(where_nonzero(slope), plate), weave.places(load, plate), -1)
             for load, slope in slopes.items()
         }
         for load, slope in slopes.items():
-            shift += rows.grouping(plate, codes[load], i).total(slope * pull)
+            total = rows.grouping(plate, codes[load], weave.index).total
+            self.shift += total(slope * pull)
+            for k, column in enumerate(columns):
+                self.couplings[k] += total(weight * (slope * column))
         for a, b in product(slopes, repeat=2):
             gaps = np.where(codes[b] >= 0, codes[a] - codes[b], -1)
             distances = np.unique(gaps[gaps >= 0]).tolist()
             if len(distances) > WIDEST_WINDOW:
-                return None
+                return False
             for distance in distances:
-                grouping = rows.grouping(plate, np.where(gaps == distance, codes[a], -1), i)
+                grouping = rows.grouping(
+                    plate, np.where(gaps == distance, codes[a], -1), weave.index
+                )
                 square = grouping.total(weight * (slopes[a] * slopes[b]))
-                entries[distance] = entries.get(distance, ir.const(0.0)) + square
+                self.entries[distance] = self.entries.get(distance, _ZERO) + square
+        return True
+
+    def _constrain(self, predictor: Predictor, remaining: Sequence[Strand]) -> None:
+        i, first = self.weave.index, dict.fromkeys(predictor.plate, 0)
+        slopes, weight, pull, _ = self.rows.line(
+            predictor, self.weave.loads(predictor), remaining, i
+        )
+        slope, weight, pull = (ir.substitute(e, first) for e in (*slopes.values(), weight, pull))
+        self.shift += slope * pull
+        self.constraint, self.exact = Tensor.over([i], slope * ir.sqrt(weight)), False
+
+
+def means_of(series: Strand, coefficients: Sequence[Strand], rows: Rows) -> list[Strand]:
+    """The scalars that a series returns to. Its persistence sets how well those are known."""
+    if not all(_is_local(p, p.loads(series.buffer)) for p in rows.of(series)):
+        return []
+
+    def is_linear(predictor: Predictor, mean: Strand) -> bool:
+        buffers = [series.buffer, mean.buffer]
+        loads = [load for buffer in buffers for load in predictor.loads(buffer)]
+        return linearised(predictor.value, loads, buffers, lambda node: node).exact
+
+    steps = [p for p in rows.of(series) if len(p.loads(series.buffer)) > 1]
+    scalars = [c for c in coefficients if any(p.loads(c.buffer) == [c.buffer[0]] for p in steps)]
+    found = [c for c in scalars if c.buffer.size == 1 and all(is_linear(p, c) for p in rows.of(c))]
+    return found[:_MOST_MEANS]
+
+
+def banded_stages(remaining: Sequence[Strand], rows: Rows) -> list[Stage] | None:
+    """The stages for any leading means, and then for a series. None if its band is too wide."""
+    means = list(takewhile(lambda strand: strand.effect.flat, remaining))
+    weave = _partners(remaining[len(means) :], rows)
+    system, i = _System(weave, means, rows), weave.index
+    if not all(system.add(p, remaining) for p in rows.of(*weave.strands, *means)):
+        return None
+    entries = system.entries
     stride = math.gcd(*entries) or 1
     if max(entries) > WIDEST_WINDOW * stride:
         return None
-    if not exact:
+    if not system.exact:
         entries[0] = entries[0] * (1 + _RIDGE) + _RIDGE**2
     bands = [
-        Tensor.over([i], entries.get(distance, ir.const(0.0))).stored("band")
+        Tensor.over([i], entries.get(distance, _ZERO)).stored("band")
         for distance in range(0, max(entries) + 1, stride)
     ]
-    variances, half, *lower = _factorised(stride, Tensor.over([i], shift).stored("shift"), *bands)
+    sides = [Tensor.over([i], e).stored("shift") for e in (system.shift, *system.couplings)]
+    variances, *solved = factorised(stride, len(sides), *sides, *bands)
+    (half, *couplings), lower = solved[: len(sides)], solved[len(sides) :]
+    stages = [_means_stage(system, variances, half, couplings)] if means else []
+    for mean, coupling in zip(means, couplings):
+        half = half - coupling * mean.buffer[0]
+    return [*stages, _series_stage(system, stride, variances, half, lower)]
+
+
+def _means_stage(
+    system: _System, variances: Tensor, half: Tensor, couplings: Sequence[Tensor]
+) -> Stage:
+    """The stage for the means, with the series integrated out."""
+    squares, shifts = [], []
+    for k, coupling in enumerate(couplings):
+        row = [s - (coupling * c * variances).sum() for s, c in zip(system.squares[k], couplings)]
+        row[k] += _RIDGE * system.squares[k][k] + _RIDGE**2
+        squares.append(ir.stack(row))
+        shifts.append(system.pulls[k] - (coupling * half * variances).sum())
+    return factorised_stage(system.means, ir.stack(squares), ir.stack(shifts), exact=False)
+
+
+def _series_stage(
+    system: _System, stride: int, variances: Tensor, half: Tensor, lower: Sequence[Tensor]
+) -> Stage:
+    weave, constraint, size = system.weave, system.constraint, system.weave.index.size
     scales, own = variances.apply(ir.sqrt), weave.woven(list(map(Tensor.of, weave.buffers)))
 
     def product_at(k: Expr) -> Expr:
@@ -116,7 +203,7 @@ def banded_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
     v = (
         None
         if constraint is None
-        else (_solved(stride, False, constraint, *lower) * scales).stored()
+        else (solved_by(stride, False, constraint, *lower) * scales).stored()
     )
     stretch = ir.const(1.0) if v is None else ir.sqrt(1.0 + (v * v).sum())
 
@@ -131,12 +218,12 @@ def banded_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         else:
             standard = along(half * scales, shrinking) + weave.woven(weave.parts(noise))
             right = along(standard, shrinking) * scales
-        return weave.unwoven(_solved(stride, True, right.stored(), *lower))
+        return weave.unwoven(solved_by(stride, True, right.stored(), *lower))
 
     standard = along(Tensor.build([size], product_at) / scales, 1 / (1.0 + stretch))
     noise = weave.unwoven(standard - along(half * scales, shrinking))
     log_jacobian = 0.5 * variances.apply(ir.log).sum() - ir.log(stretch)
-    return Stage(weave.strands, value, noise, log_jacobian, exact)
+    return Stage(weave.strands, value, noise, log_jacobian, system.exact)
 
 
 def _partners(remaining: Sequence[Strand], rows: Rows) -> _Weave:
@@ -154,57 +241,11 @@ def _partners(remaining: Sequence[Strand], rows: Rows) -> _Weave:
 def _reach(weave: _Weave, predictor: Predictor) -> float:
     """How far apart the elements are that one row reads."""
     plate, loads = predictor.plate, weave.loads(predictor)
-    if not all(load.free <= set(plate) for load in loads):
+    if not _is_local(predictor, loads):
         return math.inf
     return np.ptp([weave.places(load, plate) for load in loads], axis=0).max() if loads else 0
 
 
-def _constraint(
-    predictor: Predictor, weave: _Weave, remaining: Sequence[Strand], rows: Rows
-) -> tuple[Tensor, Expr, Expr]:
-    """The slopes, the weight and the pull of one row that sums over a lone series."""
-    slopes, weight, pull, _ = rows.line(predictor, weave.loads(predictor), remaining, weave.index)
-    first = dict.fromkeys(predictor.plate, 0)
-    slope, weight, pull = (ir.substitute(e, first) for e in (*slopes.values(), weight, pull))
-    return Tensor.over([weave.index], slope), weight, pull
-
-
-@ir.procedure
-def _factorised(stride: int, shifts: Tensor, *bands: Tensor) -> tuple[Tensor, ...]:
-    """For a banded `L D Lᵀ`: the inverse of `D`, then `L⁻¹ shifts`, then the bands of `L`."""
-    [size], count = sizes(shifts.axes), len(bands) - 1
-    margin = count * stride  # Zeros ahead of the first element.
-
-    def padded(name: str) -> Buffer:
-        return ir.local([margin + size], zero=True, once=True, name=name)
-
-    variances, half = padded("variances"), padded("half")
-    lower = {k: padded("lower") for k in range(1, count + 1)}
-    with ir.loop(size) as i:
-        here = i + margin
-        scaled: dict[int, Expr] = {}
-        for k in reversed(lower):
-            overlap = sum(u * lower[m - k][here - k * stride] for m, u in scaled.items())
-            scaled[k] = ir.hold(bands[k].at(i) - overlap)
-            ir.store(lower[k], here, scaled[k] * variances[here - k * stride])
-        pivot = bands[0].at(i) - sum(u * lower[k][here] for k, u in scaled.items())
-        ir.store(variances, here, 1 / pivot)
-        known = sum(band[here] * half[here - k * stride] for k, band in lower.items())
-        ir.store(half, here, shifts.at(i) - known)
-    outputs = (variances, half, *lower.values())
-    return tuple(Tensor.build([size], lambda i, b=buffer: b[i + margin]) for buffer in outputs)
-
-
-@ir.procedure
-def _solved(stride: int, transposed: bool, right: Tensor, *lower: Tensor) -> Tensor:
-    """x with `L x = right`, or with `Lᵀ x = right`."""
-    [size], margin = sizes(right.axes), len(lower) * stride
-    solution = ir.local([size + 2 * margin], zero=True, once=True)
-    with ir.loop(size, backwards=transposed) as i:
-        known = ir.const(0.0)
-        for k, band in reversed(list(enumerate(lower, 1))):
-            other = i + k * stride if transposed else i - k * stride
-            row = ir.minimum(other, size - 1) if transposed else i
-            known += band.at(row) * solution[other + margin]
-        ir.store(solution, i + margin, right.at(i) - known)
-    return Tensor.build([size], lambda i: solution[i + margin])
+def _is_local(predictor: Predictor, loads: Sequence[Expr]) -> bool:
+    """Whether each load reads one element in each row, and is not under a sum."""
+    return all(load.free <= set(predictor.plate) for load in loads)

@@ -82,7 +82,11 @@ class Standardised:
                 for strand in stage.strands
                 if strand.effect is effect
             ]
-            what = "coefficients beside a few effects" if effect.flat else _KINDS[own[0][2].kind]
+            what = (
+                "coefficients that trade off against effects"
+                if effect.flat
+                else _KINDS[own[0][2].kind]
+            )
             if own[0][0] >= self.sampled:
                 words = (
                     "integrated out",

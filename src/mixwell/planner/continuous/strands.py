@@ -75,6 +75,9 @@ class Rows:
     def grouping(self, plate: tuple[Index, ...], codes: Integers, group: Index) -> Grouping:
         return Grouping(plate, codes, group, self.tuning.is_steady, self.tuning.keep)
 
+    def whole(self, plate: tuple[Index, ...]) -> Grouping:
+        return Grouping.whole(plate, is_steady=self.tuning.is_steady, keep=self.tuning.keep)
+
     def by_element(self, predictor: Predictor, load: Expr, strand: Strand) -> Grouping:
         """The rows by the element that a load reads."""
         key = (predictor.plate, load)
