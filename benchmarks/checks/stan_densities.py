@@ -4,6 +4,8 @@
 
 Stan's values come from the `stanli` package. `~` drops constants in Stan, so what is compared is
 the difference of the log density between points. Programs with an ODE get tight tolerances.
+Stan's gradient through eigenvectors loses digits where eigenvalues nearly coincide, so for programs
+that use them it is taken from differences of Stan's density.
 """
 
 import argparse
@@ -32,6 +34,19 @@ def tightened(source, tolerance=1e-12):
     return re.sub(r"(integrate_ode_\w+)\(([^;]*)\);", rewrite, source)
 
 
+def differenced(model, point, step=2e-3):
+    """The gradient by central differences of sixth order."""
+
+    def slope(shift):
+        rises = (
+            model.log_prob_grad(point + k * shift)[0] - model.log_prob_grad(point - k * shift)[0]
+            for k in (1, 2, 3)
+        )
+        return np.dot([45, -9, 1], [*rises]) / (60 * step)
+
+    return np.array([slope(shift) for shift in step * np.eye(len(point))])
+
+
 def stan_values(source, data):
     """Points at which Stan's density is finite, with the density and its gradient there.
 
@@ -52,6 +67,8 @@ def stan_values(source, data):
         except RuntimeError:
             continue
         if np.isfinite(value) and np.isfinite(gradient).all() and is_settled:
+            if "eigenvectors_sym" in source:
+                gradient = differenced(model, point)
             for column, item in zip(found.values(), (point, value, gradient)):
                 column.append(np.asarray(item).tolist())
             if len(found["points"]) == POINTS:

@@ -50,6 +50,12 @@ CASES = {
     "factor": (s.CholeskyFactor(), (3, 3), "cholesky_factor_cov[3]", lower),
     "tall-factor": (s.CholeskyFactor(), (5, 3), "cholesky_factor_cov[5, 3]", lower),
     "correlation-factor": (s.CholeskyCorrelation(), (4, 4), "cholesky_factor_corr[4]", below),
+    "long-correlation-factor": (
+        s.CholeskyCorrelation(),
+        (10, 10),
+        "cholesky_factor_corr[10]",
+        below,
+    ),
 }
 
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from support.compiled import assert_matches, compiled
+from scipy import stats
+from support.compiled import assert_matches, compiled, finite_differences
 
+from mixwell import distributions as dist
 from mixwell import ir
 from mixwell.ir import Tensor, decompositions, linalg
 
@@ -116,3 +118,45 @@ def test_product_of_data_and_a_vector(kind):
         return (product + np.logaddexp(0, product * weights)).sum()
 
     assert_matches(ours, expected, (data.shape[1],))
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("shape", [(10,), (13, 15)])
+def test_triangular_solve(lower, shape):
+    triangle, weights, ridge = np.tril if lower else np.triu, normal(*shape), 9 * np.eye(shape[0])
+    assert_matches(
+        lambda a, b: (linalg.solve_triangular(a + ridge, b, lower) * weights).sum(),
+        lambda a, b: (np.linalg.solve(triangle(a + ridge), b) * weights).sum(),
+        ridge.shape,
+        shape,
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 25])
+def test_a_gaussian_process_and_its_failure(rows):
+    x, y = np.linspace(0, 10, 21), normal(rows, 21)
+    kernel, noise = np.exp(-(np.subtract.outer(x, x) ** 2)), np.eye(len(x))
+
+    def ours(a):
+        process = dist.MultivariateNormal(cov=a[0] * kernel + a[1] * noise)
+        return ir.sum_over(rows, lambda row: process.log_pdf(Tensor.of(y)[row]))
+
+    def expected(a):
+        return stats.multivariate_normal(cov=a[0] * kernel + a[1] * noise).logpdf(y).sum()
+
+    function, point = compiled(ours, (2,)), np.array([1.5, 0.3])
+    assert not function([1.5, -0.3])[0] > -np.inf
+    found = np.hstack(function(point))
+    np.testing.assert_allclose(found, [expected(point), *finite_differences(expected, point)], 1e-6)
+
+
+def test_the_work_of_a_batch_of_exponentials_grows_with_its_size():
+    def work(count):
+        times = Tensor.of(np.linspace(0, 1, count))
+
+        def build(a):
+            return ir.sum_over(count, lambda t: decompositions.matrix_exp(times.at(t) * a).at(1, 0))
+
+        return compiled(build, (2, 2)).routine.work
+
+    assert work(160) < 12 * work(16)

@@ -17,6 +17,7 @@ from mixwell.ir.passes.stage import tabulated
 from mixwell.ir.passes.terms import addition, sum_of, terms_of
 from mixwell.ir.statements import (
     RESULT,
+    Across,
     Body,
     Declare,
     For,
@@ -61,7 +62,7 @@ def _cheapest(statement: Statement, lanes: int, shortest: int) -> Statement:
         return serial
     statement = squared(statement)
     width = min(lanes, 2 ** math.ceil(math.log2(statement.index.size)))
-    if vector_cost(statement, width) >= cost((serial,)):
+    if not isinstance(statement, Across) and vector_cost(statement, width) >= cost((serial,)):
         return serial
     # Two vectors at a time give the processor work while it waits on long chains of arithmetic.
     if passes(statement) >= 2 * _LONG * width and _is_arithmetic_bound(statement):

@@ -19,6 +19,8 @@ from mixwell.distributions.supports import (
 from mixwell.errors import ModelError
 from mixwell.ir import Expr, Extent, Tensor, linalg, special
 
+_BLOCKED = 9  # The least size at which the whole inverse factor is quicker than its triangle.
+
 
 def common_size(distribution: Distribution) -> Extent:
     """The extent that every axis of one element's vectors and matrices must have."""
@@ -66,7 +68,9 @@ class Elliptical(Distribution):
         residual = residual.stored()
 
         def whitened(i: Expr) -> Expr:
-            return ir.sum_over(i + 1, lambda k: inverse.at(i, k) * residual.at(k))
+            # A whole row, zeros and all, makes this a product of matrices, which is blocked.
+            stop = size if isinstance(size, int) and size >= _BLOCKED else i + 1
+            return ir.sum_over(stop, lambda k: inverse.at(i, k) * residual.at(k))
 
         return ir.sum_over(size, lambda i: ir.square(whitened(i)))
 

@@ -7,7 +7,7 @@ statement uses it, not where Python made it: `hold` a value that must survive a 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -31,6 +31,7 @@ from mixwell.ir.expr import (
 from mixwell.ir.statements import (
     RESULT,
     STREAM,
+    Across,
     Call,
     Check,
     Declare,
@@ -105,6 +106,15 @@ def nested(*indices: Index, plate: bool = False) -> Iterator[list[Statement]]:
     scope = _Scope([], outer.loops.union(indices), outer.mutable, plates)
     with _entered(scope):
         yield scope.body
+
+
+def batching(indices: Iterable[Index]) -> AbstractContextManager[list[Statement]]:
+    """Collect statements for `enclose`, which will loop over any of these indices that are free.
+
+    What is enclosed inside them must then not loop over those indices again.
+    """
+    scope = _scope.get()
+    return nested(*(i for i in indices if scope is None or i not in scope.loops), plate=True)
 
 
 def emit(*statements: Statement) -> None:
@@ -183,6 +193,15 @@ def loop(stop: Operand, start: Operand = 0, *, backwards: bool = False) -> Itera
         yield index + shift
     if body:
         emit(For(index, first, end, tuple(body), backwards))
+
+
+@contextmanager
+def across(stop: Operand, start: Operand = 0) -> Iterator[Expr]:
+    """A `loop` that is meant for vector lanes. Its `start` must not be negative."""
+    index = Index(stop)
+    with nested(index) as body:
+        yield index
+    emit(Across(index, cast(start, INT), cast(stop, INT), tuple(body)))
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Matrix decompositions and functions beyond `linalg`.
 
-LAPACK, through NumPy, factorises a matrix with its derivatives detached. The factors then get the
-first-order change for `matrix - detach(matrix)`, which is zero but carries their derivatives
-(Giles, 2008, "Collected matrix derivative results").
+For QR and singular values, NumPy factorises a matrix with its derivatives detached. The factors
+then get the first-order change for `matrix - detach(matrix)`, which is zero but carries their
+derivatives. Those, and the adjoint of eigenvectors, follow Giles (2008), "Collected matrix
+derivative results".
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mixwell.errors import ModelError
-from mixwell.ir import eigen, large
+from mixwell.ir import eigen
 from mixwell.ir.arithmetic import ceil, detach, equal, flow, is_finite, minimum, select, to_int
 from mixwell.ir.buffer import is_fixed
 from mixwell.ir.builder import accumulate, adjoint, call, hold, local, loop, store, when
@@ -27,6 +28,7 @@ from mixwell.native.callback import Callback
 
 # A matrix is halved until its norm is this small, where so many terms leave less than 1e-17.
 _SMALL_NORM, _TAYLOR_TERMS, _MOST_HALVINGS = 0.25, 12, 64
+_LARGE = 256  # From this many rows on, LAPACK finds eigenvectors sooner than generated loops.
 
 
 def _factorised(
@@ -83,7 +85,7 @@ def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     given, vectors, values = (local(own, once=True) for own in (shape, shape, [size]))
     assign(given, 0.5 * (matrix + matrix.T))
     with when(True):
-        if is_fixed(matrix.body) or large.is_large(size):
+        if is_fixed(matrix.body) or matrix.axes[0].size >= _LARGE:
             found = _factorised(np.linalg.eigh, view(given, shape), [[size], shape])
         else:
             found = list(eigen.symmetric(view(given, shape)))

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mixwell.ir import blocked, large
+from mixwell.ir import blocked
 from mixwell.ir.arithmetic import detach, equal, minimum, select, sqrt
-from mixwell.ir.buffer import is_fixed
 from mixwell.ir.builder import accumulate, hold, local, loop, store, when
 from mixwell.ir.elementary import log
 from mixwell.ir.expr import INT, Expr, Index
@@ -53,9 +52,7 @@ def cumulative_sum(vector: Tensor) -> Tensor:
 def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor, from the lower triangle."""
     size = matrix.shape[0]
-    if large.is_large(size):
-        return large.cholesky(matrix)
-    if isinstance(size, int) and size >= blocked.FEWEST_ROWS and not is_fixed(matrix.body):
+    if blocked.suits(matrix):
         return blocked.cholesky(matrix)
     by_columns = matrix.T.stored()
     upper = local(matrix.shape, zero=True, once=True)
@@ -73,8 +70,8 @@ def cholesky(matrix: Tensor) -> Tensor:
 @procedure
 def solve_triangular(matrix: Tensor, right: Tensor, lower: bool = True) -> Tensor:
     """x with `matrix @ x = right`, for a vector or a matrix on the right."""
-    if right.ndim == 2 and large.is_large(*right.shape):
-        return large.solve_triangular(matrix, right, lower)
+    if blocked.suits(matrix, right):
+        return blocked.solve_triangular(matrix, right, lower)
     if right.ndim == 2:
         return batched(lambda column: solve_triangular(matrix, column, lower), (right.T, 1)).T
     size = matrix.shape[0]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from mixwell.ir.arithmetic import flow, is_finite, minimum, select
 from mixwell.ir.buffer import Buffer, is_fixed
-from mixwell.ir.builder import accumulate, adjoint, local, loop, recording, store, when
+from mixwell.ir.builder import accumulate, across, adjoint, local, loop, recording, store, when
 from mixwell.ir.expr import FLOAT, Expr, Index, Operand
 from mixwell.ir.statements import Body
 from mixwell.ir.tensor import Tensor, assign
@@ -22,6 +22,11 @@ _MOST_ROWS = 10
 LANES = 8
 
 Element = Callable[[Expr, Expr], Expr]
+
+
+def finite(value: Expr) -> Expr:
+    """For an adjoint's factors: one that nothing used is multiplied by zero, but may be NaN."""
+    return select(is_finite(value), value, 0.0)
 
 
 def block_height(rows: int, most: int) -> tuple[int, int]:
@@ -52,7 +57,7 @@ def multiply(
     """
     rows, inner, columns = sizes
     blocks, height = block_height(rows, _MOST_ROWS)
-    with loop(columns) as j, loop(blocks) as block:
+    with across(columns) as j, loop(blocks) as block:
         own = [height * block + r for r in range(height)]
         sums = row_sums(
             [0.0] * height, lambda r, k: left(minimum(own[r], rows - 1), k) * right(k, j), inner
@@ -122,9 +127,9 @@ class _Operand:
         accumulate(self.copy, (i, j), value)
 
     def finite_transpose(self) -> _Operand:
-        """An element that nothing used has no adjoint to be multiplied by, and may be NaN."""
-        body = self.body if self.copy is None else select(is_finite(self.body), self.body, 0.0)
-        return _Operand(body, self.column, self.row)
+        return _Operand(
+            self.body if self.copy is None else finite(self.body), self.column, self.row
+        )
 
 
 def _oriented(a: _Operand, b: _Operand, put: Callable[[Expr, Expr, Expr], None]) -> None:

@@ -117,6 +117,11 @@ class For(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Across(For):
+    """A loop whose body was shaped for it to run in vector lanes, rather than any loop inside."""
+
+
+@dataclass(frozen=True, eq=False)
 class While(Statement):
     """A loop whose `index` counts the passes. Reaching `index.size` is a fatal error."""
 

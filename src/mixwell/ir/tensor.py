@@ -304,7 +304,8 @@ def procedure(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
         key = _key([*args, *kwargs, *kwargs.values()])
         if key is not None and (earlier := calls.get(key)) is not None:
             return earlier.result
-        with builder.nested() as body:
+        tensors = (Tensor.of(a) for a in (*args, *kwargs.values()) if isinstance(a, (Tensor, Expr)))
+        with builder.batching(frozenset().union(*(tensor.free for tensor in tensors))) as body:
             result: Any = function(*args, **kwargs)
         parts = result if isinstance(result, tuple) else (result,)
         moved = builder.enclose(body, _reads(parts))

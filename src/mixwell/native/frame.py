@@ -25,8 +25,6 @@ Address = NewType("Address", int)
 
 #: How many numbers `lanes` handles at once. LLVM splits them on a narrower machine.
 LANES = 8
-#: A function's address, and room for the longest list of arguments that is used.
-FORTRAN_WORDS = 14
 
 
 def padded(size: int) -> int:
@@ -193,14 +191,6 @@ def total(block: Any) -> float:
 
 def product(block: Any) -> float:
     """The product of a block's lanes."""
-    raise NotImplementedError
-
-
-def invoke_fortran(words: Integers) -> None:
-    """Call the function whose address is the first of `FORTRAN_WORDS` words, on the others.
-
-    It may take fewer: in each supported calling convention, the caller clears the arguments away.
-    """
     raise NotImplementedError
 
 

@@ -175,15 +175,6 @@ def _square_root(builder: Any, value: Any) -> Any:
     return builder.call(root, [value])
 
 
-@_primitive(frame.invoke_fortran, types.int64, types.CPointer)
-def _invoke_fortran(builder: Any, words: Any) -> Any:
-    places = (builder.gep(words, [WORD(k)]) for k in range(frame.FORTRAN_WORDS))
-    address, *arguments = map(builder.load, places)
-    kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
-    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
-    return WORD(0)
-
-
 @_primitive(
     frame.invoke, types.float64, types.Integer, types.CPointer, types.CPointer, types.Integer
 )

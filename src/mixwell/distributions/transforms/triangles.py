@@ -7,6 +7,8 @@ from mixwell.distributions.transforms.base import Constrained, Transform
 from mixwell.ir import Expr, Extent, Tensor, linalg, special
 from mixwell.ir.special import LOG_2
 
+_LONG_ROWS = 10  # From here on, running sums along the rows beat summing afresh for each element.
+
 
 class Triangular(Transform):
     """A map that fills a lower triangle, whose element at `i, j` is at `_place(i, j)`."""
@@ -77,9 +79,13 @@ def _log_rest(u: Tensor) -> Tensor:
 def correlation_factor(u: Tensor) -> Tensor:
     """The Cholesky factor whose partial correlations are tanh(u), below the diagonal."""
     rest = _log_rest(u)
+    used = Tensor.build(u.shape, lambda i, j: ir.sum_over(j, lambda k: rest.at(i, k)))
+    if u.axes[0].size >= _LONG_ROWS:
+        shifted = Tensor.build(u.shape, lambda i, j: ir.select(j > 0, rest.at(i, j - 1), 0.0))
+        used = linalg.batched(linalg.cumulative_sum, (shifted, 1))
 
     def element(i: Expr, j: Expr) -> Expr:
-        length = ir.exp(0.5 * ir.sum_over(j, lambda k: rest.at(i, k)))
+        length = ir.exp(0.5 * used.at(i, j))
         return ir.select(j > i, 0.0, ir.select(j < i, special.tanh(u.at(i, j)), 1.0) * length)
 
     return Tensor.build(u.shape, element).stored()

@@ -102,4 +102,6 @@ def _fuse(body: Body) -> Body:
 def _is_read_once(load: Expr) -> bool:
     if any(buffer.roots for part in load.args for buffer in part.reads):
         return False
-    return math.prod(index.size for index in load.free) <= load.attr.size
+    # Sums are several times cheaper side by side than when each is looked up.
+    is_lookup = any(part.reads for part in load.args) and load.attr.source.body.op == "reduce"
+    return math.prod(index.size for index in load.free) * (4 if is_lookup else 1) <= load.attr.size

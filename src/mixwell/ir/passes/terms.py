@@ -93,7 +93,12 @@ def _split(body: Body) -> Body:
                     rest.append((scale, term))
             statements += addition(sum_of(rest))
         elif isinstance(statement, For):
-            statements += _lifted(replace(statement, body=_split(statement.body)))
+            # First, while a sum that the loop does not change is still one term.
+            for part in _lifted(statement):
+                if isinstance(part, For):
+                    statements += _lifted(replace(part, body=_split(part.body)))
+                else:
+                    statements += _split((part,))
         else:
             statements.append(statement.mapped(body=_split) if statement.bodies else statement)
     return _merged(statements)
