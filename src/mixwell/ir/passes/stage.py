@@ -96,7 +96,8 @@ class _Stager:
         self.designs: dict[Expr, designs.Design | None] = {}
         self.scopes = [_Scope()]
         self.known: Available[Expr] = Available()
-        self.has_tables = False
+        # For what some table reads, the greatest cost of an element of such a table.
+        self.tabled: dict[frozenset[Buffer], float] = {}
         self.lookups: dict[tuple[Expr, Index], frozenset[tuple[Expr, int]] | None] = {}
 
     def statements(self, body: Body) -> None:
@@ -227,9 +228,9 @@ class _Stager:
 
     def _move_to_table(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
         own = [s.index for s in self.scopes if s.index is not None and s.index in node.free]
-        for keys in (
-            (own, own[1:] + own[:1]) if self.has_tables and node.cost >= _WORTH_SHARING else ()
-        ):
+        # Looking for a node among the tables rebuilds all of it, so most are ruled out first.
+        may_be_tabled = _WORTH_SHARING <= node.cost <= 2 * self.tabled.get(node.reads, 0)
+        for keys in (own, own[1:] + own[:1]) if may_be_tabled else ():
             tensor = Tensor.over(keys, node)
             if keys and tensor.body in self.known.values:
                 return lambda: Tensor(tensor.shape, self.known.values[tensor.body]).at(*keys)
@@ -304,7 +305,8 @@ class _Stager:
             with self._outside(depth):
                 self.statements((Declare(table), *fill))
                 self.known.put(tensor.body, Tensor.of(table).body)
-            self.has_tables = True
+            reads = tensor.body.reads
+            self.tabled[reads] = max(self.tabled.get(reads, 0), tensor.body.cost)
         return Tensor(tensor.shape, self.known.values[tensor.body])
 
     def _hoist(self, node: Expr, depth: int) -> Expr:

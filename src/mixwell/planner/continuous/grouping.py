@@ -24,6 +24,7 @@ from mixwell.planner.tables import Integers, sizes, table, values_of
 
 ONE = ir.const(1.0)
 _MOST_TERMS = 200
+_DEAR = 16  # The cost of a part that has a special function in it.
 _SPARSEST = 4  # A table with this many cells for each row is still cheaper than the rows.
 _GLANCE = 64  # Most data that vary within groups show it in this many rows.
 
@@ -277,6 +278,9 @@ class Grouping:
     def _times(self, left: list[Term], right: list[Term]) -> list[Term] | None:
         simple = any(len(side) == 1 and not side[0].inner for side in (left, right))
         if not simple and not (self._multiply and len(left) * len(right) <= _MOST_TERMS):
+            return None
+        # Dear parts are worked out row by row in any case, and each product would double them.
+        if not simple and all(any(t.fine.cost >= _DEAR for t in side) for side in (left, right)):
             return None
         products = []
         for a in left:
