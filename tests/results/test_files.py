@@ -13,6 +13,7 @@ from support.fits import SCHOOLS, fit_of, full_fit
 import mixwell
 from mixwell.errors import SettingError, StorageError
 from mixwell.quantity import Quantity
+from mixwell.results import Fit, Record
 from mixwell.results.files import load
 
 AWKWARD = [
@@ -202,3 +203,26 @@ def test_other_programs_formats_carry_the_problems(tmp_path, format):
             tmp_path / "run", format=format, overwrite=True
         )
         assert load(tmp_path / "run").problems == said
+
+
+@pytest.mark.parametrize("draws", [0, 10])
+def test_netcdf_is_to_xarray_what_the_tree_is(tmp_path, draws):
+    import xarray as xr
+
+    fit = full_fit(draws) if draws else fit_of({"x": np.empty((4, 0, 2)), "y": np.empty((4, 0, 0))})
+    tree = fit.to_datatree()
+    with xr.open_datatree(fit.save(tmp_path / "run.nc"), engine="h5netcdf") as opened:
+        for name, group in tree.children.items():
+            xr.testing.assert_identical(opened[name].to_dataset(), group.to_dataset())
+        opened.to_netcdf(tmp_path / "copy.nc", engine="h5netcdf")
+    np.testing.assert_array_equal(load(tmp_path / "copy.nc").rows, fit.rows)
+
+
+def test_thousands_of_variables_share_their_dimensions(tmp_path):
+    import h5py
+
+    rows = np.random.default_rng(1).normal(size=(2, 3, 4200))  # Past HDF5's 64 kB for an attribute.
+    path = Fit(Record(rows, [Quantity(f"b{k}") for k in range(4200)])).save(tmp_path / "run.nc")
+    np.testing.assert_array_equal(load(path).rows, rows)
+    with h5py.File(path) as file:
+        assert h5py.h5ds.is_attached(file["posterior/b4199"].id, file["posterior/draw"].id, 1)

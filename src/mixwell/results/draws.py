@@ -166,9 +166,9 @@ class Draws(Mapping[str, np.ndarray]):
 
     def to_dataset(self) -> xr.Dataset:
         """Return the draws with the model's dimensions and labels."""
-        from mixwell.results.tree import Names, draws_dataset
+        from mixwell.results.tree import Names, draws_group
 
-        return draws_dataset(self, Names()).copy(deep=True)
+        return draws_group(self, Names()).to_dataset().copy(deep=True)
 
     def __repr__(self) -> str:
         return self.table.to_text()

@@ -6,16 +6,18 @@ import itertools
 import numbers
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 import mixwell
 from mixwell.quantity import Quantity
 from mixwell.results.layout import Layout, axes
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from mixwell.results.draws import Draws
     from mixwell.results.fit import Fit
 
@@ -24,6 +26,31 @@ _NOT_IN_A_TREE = re.compile(r"[/\x00-\x1f]|^\.*$")
 _NOT_IN_A_FILE_NAME = re.compile(
     r'(?i)[<>:"/\\|?*\x00-\x1f]|^\.|^__|[. ]$|^$|^zarr\.json$|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)'
 )
+
+
+@dataclass
+class Group:
+    """What an xarray dataset holds, without the time that it takes to import xarray.
+
+    Attributes:
+        variables: Each one's dimensions and values.
+        coordinates: The labels along each dimension that has them.
+    """
+
+    variables: dict[str, tuple[list[str], np.ndarray]]
+    coordinates: dict[str, np.ndarray] = field(default_factory=dict)
+    attributes: dict[str, str] = field(default_factory=dict)
+
+    def to_dataset(self) -> xr.Dataset:
+        import xarray as xr
+
+        return xr.Dataset(self.variables, self.coordinates, self.attributes)
+
+
+def as_tree(groups: Mapping[str, Group]) -> xr.DataTree:
+    import xarray as xr
+
+    return xr.DataTree.from_dict({name: group.to_dataset() for name, group in groups.items()})
 
 
 class Names:
@@ -66,14 +93,14 @@ class Names:
         return self._given[key]
 
 
-def fit_groups(fit: Fit, names: Names) -> dict[str, xr.Dataset]:
+def fit_groups(fit: Fit, names: Names) -> dict[str, Group]:
     """Return the groups that every tree of a fit has."""
-    groups = {"posterior": draws_dataset(fit, names)}
+    groups = {"posterior": draws_group(fit, names)}
     if fit.stats:
         stats = [Quantity(name, np.shape(values)[2:]) for name, values in fit.stats.items()]
-        groups["sample_stats"] = dataset(fit.stats, stats, names)
+        groups["sample_stats"] = labelled(fit.stats, stats, names)
     if fit.warmup is not None:
-        groups["warmup_posterior"] = draws_dataset(fit.warmup, names)
+        groups["warmup_posterior"] = draws_group(fit.warmup, names)
     return groups
 
 
@@ -83,32 +110,33 @@ def fit_tree(fit: Fit, log_likelihood: bool, predictive: Draws | None) -> xr.Dat
     layouts = [fit.layout]
     if log_likelihood:
         pointwise = fit.log_likelihood()
-        groups["log_likelihood"] = draws_dataset(pointwise, names)
+        groups["log_likelihood"] = draws_group(pointwise, names)
         layouts.append(pointwise.layout)
     if predictive is not None:
-        groups["posterior_predictive"] = draws_dataset(predictive, names)
+        groups["posterior_predictive"] = draws_group(predictive, names)
         layouts.append(predictive.layout)
     if observed := fit.observed:
         described = [_describe(name, np.shape(value), layouts) for name, value in observed.items()]
-        groups["observed_data"] = dataset(observed, described, names, leading=())
+        groups["observed_data"] = labelled(observed, described, names, leading=())
     # A copy, so that changing it in place cannot change the run.
-    return xr.DataTree.from_dict(groups).copy(deep=True)
+    return as_tree(groups).copy(deep=True)
 
 
-def draws_dataset(draws: Draws, names: Names) -> xr.Dataset:
+def draws_group(draws: Draws, names: Names) -> Group:
     kept = draws.layout.kept
     rows = np.asarray(draws.rows[:])
     arrays = {quantity.name: draws.layout.unpack(rows, quantity.name) for quantity in kept}
-    found = dataset(arrays, kept, names)
-    return found.assign_coords(chain=np.arange(draws.chains), draw=np.arange(draws.draws))
+    found = labelled(arrays, kept, names)
+    found.coordinates.update(chain=np.arange(draws.chains), draw=np.arange(draws.draws))
+    return found
 
 
-def dataset(
+def labelled(
     arrays: Mapping[str, Any],
     quantities: Sequence[Quantity],
     names: Names,
     leading: tuple[str, ...] = _SAMPLE_DIMS,
-) -> xr.Dataset:
+) -> Group:
     """Label arrays that begin with the `leading` dimensions."""
     stored = [names.variable(quantity.name) for quantity in quantities]
     variables, coords = {}, {}
@@ -124,7 +152,7 @@ def dataset(
         variables[name] = (dims, np.asarray(arrays[quantity.name]))
         coords |= {dim: np.arange(n) for dim, n in zip(leading, variables[name][1].shape)}
     attrs = {"inference_library": "mixwell", "inference_library_version": mixwell.__version__}
-    return xr.Dataset(variables, coords, attrs)
+    return Group(variables, coords, attrs)
 
 
 def _coordinate(labels: Sequence[Any]) -> np.ndarray:
