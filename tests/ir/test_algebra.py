@@ -8,6 +8,7 @@ from support.compiled import assert_matches, compiled, finite_differences
 from mixwell import distributions as dist
 from mixwell import ir
 from mixwell.ir import Tensor, decompositions, linalg
+from mixwell.ir.symmetry import is_symmetric
 
 
 def normal(*shape):
@@ -160,3 +161,23 @@ def test_the_work_of_a_batch_of_exponentials_grows_with_its_size():
         return compiled(build, (2, 2)).routine.work
 
     assert work(160) < 12 * work(16)
+
+
+def test_symmetry_is_claimed_only_where_it_holds():
+    x, scale = Tensor.of(normal(9)), Tensor.of(ir.Buffer("scale", [9]))
+    gaps = Tensor.build((9, 9), lambda i, j: x.at(i) - x.at(j))
+    outer = Tensor.build((9, 9), lambda i, j: scale.at(i) * scale.at(j))
+    kernel = (outer * (-gaps * gaps * scale.at(0)).apply(ir.exp)).stored()
+    rows, data = Tensor.of(ir.Buffer("rows", (9, 3))), normal(9, 9)
+    ridge = Tensor.build((9, 9), lambda i, j: ir.select(ir.equal(i, j), scale.at(i), 0.0))
+    lower = Tensor.build((9, 9), lambda i, j: ir.select(j < i, 1.0, 0.0))
+    assert is_symmetric(outer * gaps.apply(ir.square).apply(ir.exp).stored() + ridge)
+    assert is_symmetric(rows @ rows.T + gaps.apply(abs) * (data + data.T))
+    lopsided = [
+        gaps,
+        outer * scale,
+        kernel * data,
+        ridge + lower,
+        Tensor.of(ir.Buffer("a", (9, 9))),
+    ]
+    assert not any(map(is_symmetric, lopsided))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mixwell import ir
 from mixwell.ir import Expr, Operand, Tensor, linalg
 from mixwell.ir.special import is_nonnegative, is_positive
+from mixwell.ir.symmetry import is_symmetric
 
 #: How far a sum or a symmetry that should be exact may be off. It is Stan's figure.
 TOLERANCE = 1e-8
@@ -296,7 +297,8 @@ class PositiveDefinite(Support):
             return gap * gap <= TOLERANCE**2 * ir.maximum(value.at(i, i) * value.at(j, j), 1.0)
 
         pivots = linalg.diagonal(linalg.cholesky(value))
-        return every(Tensor.build(value.shape, symmetric)) & every(pivots.apply(is_positive))
+        mirrored = is_symmetric(value) or every(Tensor.build(value.shape, symmetric))
+        return mirrored & every(pivots.apply(is_positive))
 
 
 class Correlation(PositiveDefinite):

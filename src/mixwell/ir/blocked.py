@@ -21,7 +21,7 @@ from mixwell.ir.tensor import Tensor, assign, copied, view
 # Smaller matrices get plain loops, which are unrolled and can run a batch of them in lanes. So do
 # data up to a size at which the time to run outweighs the time to compile.
 _FEWEST_ROWS, _FEWEST_FIXED_ROWS = 7, 256
-_TALL = 48  # From this many rows on, blocks are twice as high.
+_TALL = 400  # From this many rows on, blocks are twice as high.
 
 
 def suits(*operands: Tensor) -> bool:

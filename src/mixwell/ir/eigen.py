@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import sys
 
-from mixwell.ir.arithmetic import copysign, minimum, select, sqrt
+from mixwell.ir.arithmetic import copysign, equal, minimum, select, sqrt
 from mixwell.ir.buffer import Buffer
-from mixwell.ir.builder import accumulate, hold, local, loop, repeat, store, when
+from mixwell.ir.builder import accumulate, across, hold, local, loop, repeat, store, when
 from mixwell.ir.expr import INT, Expr
 from mixwell.ir.linalg import identity
+from mixwell.ir.products import LANES, row_sums
 from mixwell.ir.tensor import Extent, Tensor, assign, copied, view
-from mixwell.ir.traverse import sum_over
 from mixwell.ir.vectors import order
 
 # Both are for a matrix scaled so that its largest element is 1.
@@ -30,7 +30,9 @@ def symmetric(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """
     size = matrix.shape[0]
     largest = hold(matrix.apply(abs).reduce("maximum").body)
-    work, basis = local(matrix.shape), local(matrix.shape)
+    # Rows are padded with zeros to whole vectors, since a masked store is slow to read back.
+    shape = (size, LANES * math.ceil(matrix.axes[0].size / LANES))
+    work, basis = local(shape, zero=True), local(shape, zero=True)
     assign(work, matrix * hold(select(largest > 0, 1 / largest, 1.0)))
     assign(basis, identity(size))
     middle, beside = local([size]), local([size])
@@ -54,21 +56,20 @@ def symmetric(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def _reflect(work: Buffer, basis: Buffer, k: Expr, size: Extent) -> Expr:
     """Clear row k beyond the element beside the diagonal, and give what that element becomes."""
-    tail = copied(Tensor.build([size], lambda j: select(j > k, work[k, j], 0.0)))
+    width = work.shape[1]
+    tail = copied(Tensor.build([width], lambda j: select(j > k, work[k, j], 0.0)))
     squared, first = hold((tail * tail).sum()), hold(select(k < size - 1, tail.at(k + 1), 0.0))
     length = hold(-copysign(sqrt(squared), first))
     weight = hold(select(squared > _TINY_SQUARE, 1 / (squared - length * first), 0.0))
-    v = copied(
-        Tensor.build([size], lambda j: tail.at(j) - select(j > k + 1, 0.0, (j > k) * length))
-    )
-
-    def image(rows: Buffer) -> Tensor:
-        sums = Tensor.build([size], lambda j: sum_over(size, lambda i: v.at(i) * rows[i, j], k + 1))
-        return copied(weight * sums)
-
-    pushed, turned = image(work), image(basis)
+    v = copied(Tensor.build([width], lambda j: tail.at(j) - select(equal(j, k + 1), length, 0.0)))
+    images = local((2, width))
+    with across(width) as j:
+        sums = row_sums([0, 0], lambda r, i: v.at(i) * (work, basis)[r][i, j], size, k + 1)
+        for r, total in enumerate(sums):
+            store(images, (r, j), weight * total)
+    pushed, turned = (Tensor.of(images)[r] for r in range(2))
     w = copied(pushed - hold(0.5 * weight * (pushed * v).sum()) * v)
-    with loop(size, k + 1) as i, loop(size) as j:
+    with loop(size, k + 1) as i, across(width) as j:
         accumulate(work, (i, j), -v.at(i) * w.at(j) - w.at(i) * v.at(j))
         accumulate(basis, (i, j), -v.at(i) * turned.at(j))
     return length
@@ -98,7 +99,7 @@ def _sweep(
         store(owed, (), s * mixed)
         store(middle, i + 1, below + owed[()])
         store(lead, (), c * mixed - kept)
-        with loop(size) as j:
+        with across(basis.shape[1]) as j:
             a, b = hold(basis[i, j]), hold(basis[i + 1, j])
             store(basis, (i, j), c * a - s * b)
             store(basis, (i + 1, j), s * a + c * b)

@@ -81,18 +81,15 @@ class Limits(NamedTuple):
     most_steps: Expr
 
 
-def solve(
-    slope: Slope, initial: Tensor, start: Expr, times: Tensor, limits: Limits, may_be_stiff: bool
-) -> Tensor:
+def solve(slope: Slope, initial: Tensor, start: Expr, times: Tensor, limits: Limits) -> Tensor:
     """Write the statements that find the state at each of `times`, which must not decrease.
 
-    Dormand and Prince's method steps over the times, and interpolates. If the system
-    `may_be_stiff` and proves so, an implicit method finishes. Too many steps reject the point.
+    Dormand and Prince's method steps over the times, and interpolates. If the system proves
+    stiff, an implicit method finishes. Too many steps reject the point.
     """
     solver = _Solver(slope, initial, start, times, limits)
-    solver.explicit(may_be_stiff)
-    if may_be_stiff:
-        solver.implicit()
+    solver.explicit()
+    solver.implicit()
     return view(solver.path, (times.shape[0], solver.size))
 
 
@@ -162,7 +159,7 @@ class _Solver:
         accumulate(self.reached, (), 1)
         store(self.taken, (), 0)
 
-    def explicit(self, stop_if_stiff: bool) -> None:
+    def explicit(self) -> None:
         """Each pass either takes a step, or records a time that the last step has covered."""
         reached, now, y = self.reached[()], self.now[()], self._row(self.state)
         first, curve = local([self.size]), local((5, self.size), zero=True)
@@ -176,7 +173,7 @@ class _Solver:
         for buffer, value in ((began, now), (pace, 1.0), (covered, detach(now))):
             store(buffer, (), value)
         is_due = self.times.at(reached) <= covered[()]
-        goes_on = (is_due | (stiff[()] < _STIFF_STEPS)) if stop_if_stiff else const(True)
+        goes_on = is_due | (stiff[()] < _STIFF_STEPS)
         most = max(_MOST_EXPLICIT, 4 * self.times.axes[0].size)
         with repeat((reached < self.count) & goes_on, most + 2) as passes:
             check(passes < most, _TOO_MANY)
@@ -205,8 +202,7 @@ class _Solver:
                             self._put(curve, coefficient, k)
                         store(began, (), now)
                         store(pace, (), 1 / step)
-                    if stop_if_stiff:
-                        accumulate(stiff, (), self._looks_stiff(slopes, points, step))
+                    accumulate(stiff, (), self._looks_stiff(slopes, points, step))
                     self._put(self.state, new)
                     self._put(first, last)
                     store(self.now, (), now + step)

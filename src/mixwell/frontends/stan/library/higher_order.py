@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -89,7 +88,6 @@ def _like(state: Value, function: Closure, result: Anything) -> Tensor:
 
 
 def _solve_ode(
-    may_be_stiff: bool,
     function: Closure,
     initial: Value,
     start: Expr,
@@ -116,18 +114,16 @@ def _solve_ode(
             return _like(y0, function, function.call(real(t), y0.holding(y), *rest[3:]))
 
         limits = ode.Limits(*(control.expr for control in rest[:3]))
-        return ode.solve(slope, y0.tensor, t0.expr, ts.tensor, limits, may_be_stiff)
+        return ode.solve(slope, y0.tensor, t0.expr, ts.tensor, limits)
 
     arguments = [initial.promoted(), real(start), times.promoted(), *map(real, controls), *extras]
     path = _apart(solver, arguments, f"the ODE of {function.name} could not be solved")
     return Value.build(initial.kind, (count, *initial.shape), path.at)
 
 
-def _enter_ode(
-    name: str, defaults: tuple[float, float, float], may_be_stiff: bool, has_old_form: bool
-) -> None:
+def _enter_ode(name: str, defaults: tuple[float, float, float], has_old_form: bool) -> None:
     usual = tuple(map(ir.const, defaults))
-    solve: Callable[..., Value] = functools.partial(_solve_ode, may_be_stiff)
+    solve: Callable[..., Value] = _solve_ode
     new = "function vector real array[]real"
     topic.add(f"ode_{name}", f"{new} any*", lambda *a: solve(*a[:4], usual, a[4:]))
     topic.add(
@@ -141,10 +137,10 @@ def _enter_ode(
 
 
 # The defaults are Stan's: the relative and absolute tolerances, and the most steps.
-_enter_ode("rk45", (1e-6, 1e-6, 1e6), may_be_stiff=False, has_old_form=True)
-_enter_ode("ckrk", (1e-6, 1e-6, 1e6), may_be_stiff=False, has_old_form=False)
-_enter_ode("adams", (1e-10, 1e-10, 1e8), may_be_stiff=False, has_old_form=True)
-_enter_ode("bdf", (1e-10, 1e-10, 1e8), may_be_stiff=True, has_old_form=True)
+_enter_ode("rk45", (1e-6, 1e-6, 1e6), has_old_form=True)
+_enter_ode("ckrk", (1e-6, 1e-6, 1e6), has_old_form=False)
+_enter_ode("adams", (1e-10, 1e-10, 1e8), has_old_form=True)
+_enter_ode("bdf", (1e-10, 1e-10, 1e8), has_old_form=True)
 
 
 def _solve(
