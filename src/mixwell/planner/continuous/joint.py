@@ -161,7 +161,7 @@ def joint_stage(block: Sequence[Columns], later: Sequence[Strand], rows: Rows) -
         square -= ir.sum_plate([strand.index], overlap)
         shift -= ir.sum_plate([strand.index], coupling * centre)
     if is_frozen:
-        square, shift = rows.tuning.mean(square), rows.tuning.mean(shift)
+        square, shift = rows.tuning.at_means(square), rows.tuning.at_means(shift)
 
     # A coefficient's own prior is among the rows. If those say nothing yet, any scale will do.
     is_effect = np.concatenate([np.full(s.buffer.size, not s.effect.flat) for s in strands])

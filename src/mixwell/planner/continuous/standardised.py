@@ -34,6 +34,7 @@ _SWEEPS = 3  # Of the effects' centres, for the first frozen estimates.
 _MOST_VISITS = 32
 _COMPARED = 4
 _WILD, _TAME = 10.0, 3.0  # Sizes of noise.
+_VAGUENESS = 10.0  # With no figures, the width of a coefficient's prior passes for so much height.
 _SETTLED = 0.25  # New figures that move the noise by less than this are not worth a new warm-up.
 
 
@@ -171,10 +172,9 @@ class Standardised:
 
         with np.errstate(all="ignore"):
             is_better()
+            highest -= _VAGUENESS * sum(e.standard.size for e in self.hierarchy.effects if e.flat)
             push(centres)
             tuning.guess(memory)
-            if any(effect.flat for effect in self.hierarchy.effects):
-                highest = -math.inf  # With no figures, a vague prior's width passes for height.
             is_better()
             if tuning.has_means:
                 tuning.guess(memory)

@@ -57,6 +57,7 @@ class Tuning:
         self._means: dict[tuple[Expr, tuple[int, ...]], Buffer] = {}
         self._tables: dict[Buffer, Tensor] = {}
         self._kept: dict[Expr, Expr] = {}
+        self._rounds = 1  # Of filling the tables, some of which may read others.
         self._curves: list[_Curve] = []
         self._probes: list[_Probe] = []
         self._spectra: list[tuple[Buffer, Buffer, Buffer]] = []
@@ -94,6 +95,15 @@ class Tuning:
             self._tables[buffer] = Tensor.over(indices, expr)
             self._kept[expr] = buffer[tuple(indices)]
         return self._kept.get(expr, expr)
+
+    def at_means(self, expr: Expr) -> Expr:
+        """Its value at the means of the unknowns. Unlike its mean, that follows the other figures."""
+        moving = [
+            root for root in ir.in_order(ir.roots_of(expr.reads)) if root not in self._buffers
+        ]
+        means = {root: Tensor.of(root).rewritten(self.mean) for root in moving}
+        self._rounds = 2
+        return self.keep(ir.Substitution(means)(expr))
 
     def spectrum(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """The eigenvalues of a steady symmetric matrix, and its eigenvectors in columns."""
@@ -231,7 +241,9 @@ class Tuning:
 
     def _refresh(self, memory: Memory) -> None:
         if self._tables:
-            self._fill.bind(memory)()
+            fill = self._fill.bind(memory)
+            for _ in range(self._rounds):
+                fill()
         for matrix, values, vectors in self._spectra:
             found, axes = _eigenpairs(self._state.view(memory, matrix))
             self._store(memory, {values: found, vectors: axes - np.eye(len(axes))})
