@@ -122,7 +122,7 @@ def _neg(a: Expr) -> Expr | None:
 
 
 def _abs(a: Expr) -> Expr | None:
-    if a.span[0] >= 0 or a.op in ("abs", "exp", "sqrt"):
+    if a.span[0] >= 0 or a.op in ("abs", "exp", "expit", "sqrt"):
         return a
     return abs(a.args[0]) if a.op == "neg" else None
 

@@ -73,6 +73,7 @@ _LOG_TO_2 = (
 FRACTION_BITS, BIAS = 52, 1023
 _FRACTION_MASK = 2**FRACTION_BITS - 1
 _SMALLEST_NORMAL = 2.0**-1022
+_HUGE = 1e150  # Stands for an infinite logarithm, but times zero is zero.
 
 
 def power_of_two(k: Expr) -> Expr:
@@ -197,8 +198,20 @@ def _simpler_power(x: Expr, y: Expr) -> Operand | None:
 
 def _power(x: Expr, y: Expr) -> Expr:
     size = exp(select(equal(y, 0.0) | equal(abs(x), 1.0), 0.0, y * log(abs(x))))
-    signed = select(equal(floor(0.5 * y), 0.5 * y), size, -size)
-    return select(x < 0.0, select(equal(floor(y), y), signed, math.nan), size)
+    return _signed(size, x, y)
+
+
+def _signed(size: Expr, x: Expr, y: Expr) -> Expr:
+    """The power, from that of |x|."""
+    parity = select(equal(floor(0.5 * y), 0.5 * y), 1.0, select(equal(floor(y), y), -1.0, math.nan))
+    return size if abs(x) is x else size * select(x < 0.0, parity, 1.0)
+
+
+def power_by_logarithm(x: Expr, y: Expr) -> Expr:
+    """`x ** y` for a finite y, in a form whose logarithm can leave a loop that only y varies in."""
+    size = log(abs(x))
+    size = select(size < -_HUGE, -_HUGE, select(size > _HUGE, _HUGE, size))
+    return _signed(exp(y * size), x, y)
 
 
 def _power_partials(result: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:

@@ -23,7 +23,7 @@ from mixwell.ir.arithmetic import (
     shift_right,
     to_float,
 )
-from mixwell.ir.buffer import Buffer
+from mixwell.ir.buffer import Buffer, is_fixed
 from mixwell.ir.elementary import (
     BIAS,
     FRACTION_BITS,
@@ -35,7 +35,7 @@ from mixwell.ir.elementary import (
 )
 from mixwell.ir.expr import Expr, Index, Primitive, const, in_order
 from mixwell.ir.special.signs import LOG_2
-from mixwell.ir.statements import Body, Declare, For, If, Statement, Store, held, nest
+from mixwell.ir.statements import Body, Declare, For, If, Statement, Store, declared_in, every, held, nest
 from mixwell.ir.traverse import substitute, transform, walk
 
 _NOTHING = -1e290  # The exponent of zero. It is finite, so that it can be subtracted from itself.
@@ -79,8 +79,14 @@ _exp_fraction = Primitive(
 
 
 def _exponential(x: Expr) -> _Scaled:
+    if x.op == "select" and is_fixed(x.args[0]) and x.args[2].op == "const":  # A first row.
+        return _chosen(x.args[0], *map(_exponential, x.args[1:]))
     exponent = select(x > _LEAST, rint(x * (1 / LOG_2)), _NOTHING)
     return _Scaled(_exp_fraction(x, exponent), exponent)
+
+
+def _chosen(condition: Expr, first: _Scaled, second: _Scaled) -> _Scaled:
+    return _Scaled(*(select(condition, *pair) for pair in zip(first, second)))
 
 
 def out_of_log_space(body: Body, cycle: frozenset[Buffer]) -> Body | None:
@@ -108,7 +114,8 @@ class _Converter:
         self.saving = 0
 
     def statements(self, body: Body, passes: int) -> Iterator[Statement]:
-        for statement in body:
+        last = {b: s for s in body for b in s.writes & self.cycle & declared_in(body)}
+        for position, statement in enumerate(body, 1):
             self.passes = passes
             if self.cycle.isdisjoint(statement.reads | statement.writes) and not statement.bodies:
                 yield statement
@@ -123,6 +130,12 @@ class _Converter:
                 inner = passes * (statement.index.size if isinstance(statement, For) else 1)
                 bodies = [tuple(self.statements(nested, inner)) for nested in statement.bodies]
                 yield statement.mapped(self._as_written).with_bodies(bodies)
+            for buffer in in_order(b for b, writer in last.items() if writer is statement):
+                if buffer.size > 1 and _count_of_reads(buffer, body[position:]) > buffer.size:
+                    axes = tuple(map(Index, buffer.shape))
+                    yield Declare(buffer)
+                    yield from nest(axes, [Store(buffer, axes, self._as_written(buffer[axes]))])
+                    self.cycle -= {buffer}
 
     def _is_carried(self, node: Expr) -> bool:
         return not self.cycle.isdisjoint(node.reads)
@@ -187,8 +200,7 @@ class _Converter:
             return self._load(node)
         if node.op == "select":
             first, second = (self._product(_terms(arg), into) for arg in node.args[1:])
-            condition = self._as_written(node.args[0])
-            return _Scaled(*(select(condition, *pair) for pair in zip(first, second)))
+            return _chosen(self._as_written(node.args[0]), first, second)
         if node.op == "logaddexp":
             left, right = map(_terms, node.args)
             common = [term for term in left if left.count(term) == right.count(term)]
@@ -224,6 +236,12 @@ class _Converter:
                 body.append(Store(total, (), _share(term, peak[()], body), accumulate=True))
             into.append(For(own, const(0), stop, tuple(body)))
         return _Scaled(total[()], peak[()])
+
+
+def _count_of_reads(buffer: Buffer, body: Body) -> int:
+    nodes = walk((e for s in every(body) for e in s.expressions), lambda n: buffer in n.reads)
+    loads = (node for node in nodes if node.op == "load" and node.attr is buffer)
+    return sum(math.prod(index.size for index in load.free) for load in loads)
 
 
 def _terms(expr: Expr) -> _Sum:

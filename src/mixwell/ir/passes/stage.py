@@ -17,6 +17,7 @@ from mixwell.ir import designs, products
 from mixwell.ir.arithmetic import affine, select
 from mixwell.ir.available import Available
 from mixwell.ir.buffer import Buffer, is_fixed
+from mixwell.ir.elementary import power_by_logarithm
 from mixwell.ir.expr import BOOL, FLOAT, INT, PRIMITIVES, Expr, Index, cast
 from mixwell.ir.passes.activity import active_buffers
 from mixwell.ir.statements import (
@@ -200,6 +201,10 @@ class _Stager:
             move = self._move_to_table(node, loops)
             if move is not None:
                 return move
+        if node.op == "power" and loops:
+            base = node.args[0]
+            if is_fixed(base) or not any(s.changes(base) for s in self.scopes[loops[-1] :]):
+                return lambda: self._expression(power_by_logarithm(*node.args))
         return (lambda: self._reduction(node)) if node.op == "reduce" else None
 
     def _move_to_product(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
