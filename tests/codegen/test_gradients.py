@@ -260,6 +260,17 @@ def test_linear_recurrences_in_scalars_and_in_arrays(length, backwards):
     assert_matches(build, reference, (2,), (length,))
 
 
+def test_powers_of_a_base_that_a_loop_leaves_alone():
+    doses, orders = np.linspace(0, 4, 21), np.arange(21.0) % 5
+
+    def build(a, b):
+        return (Tensor.of(doses) ** b.apply(ir.exp) + (-a.apply(ir.exp)) ** Tensor.of(orders)).sum()
+
+    assert_matches(build, lambda a, b: (doses ** np.exp(b) + (-np.exp(a)) ** orders).sum(), (), ())
+    zero = compiled(lambda a: (a ** Tensor.of(orders)).sum(), ())
+    assert zero(0.0)[0] == np.sum(orders == 0)
+
+
 def test_one_logarithm_of_a_long_product():
     x = np.exp(np.random.default_rng(0).uniform(-745, 709, 40_000))
     logs = compiled(lambda x: x.apply(ir.log).sum(), x.shape, gradient=False)

@@ -5,14 +5,17 @@ import os
 import numpy as np
 import pytest
 from support.compiled import memory
-from support.programs import LogWriter, Writer, interpret
+from support.programs import LinearWriter, LogWriter, Writer, interpret
 
 from mixwell import codegen
 
+COUNT = int(os.environ.get("MIXWELL_RANDOM_PROGRAMS", 50))
+SEEDS = {Writer: COUNT, LinearWriter: COUNT // 2, LogWriter: COUNT // 8}
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MIXWELL_RANDOM_PROGRAMS", 60))))
-def test_value_and_gradient(seed):
-    program = (LogWriter if seed % 5 == 4 else Writer)(seed)
+
+@pytest.mark.parametrize(("writer", "seed"), [(w, k) for w, n in SEEDS.items() for k in range(n)])
+def test_value_and_gradient(writer, seed):
+    program = writer(seed)
     offsets = codegen.offsets(program.inputs)
     x, direction = program.rng.normal(size=(2, sum(buffer.size for buffer in offsets)))
 

@@ -7,6 +7,7 @@ from support.compiled import assert_matches, compiled
 
 from mixwell import codegen, ir
 from mixwell.codegen.lanes import VectorFor
+from mixwell.codegen.scans import Scan
 from mixwell.ir.statements import For, every
 
 T = 41
@@ -115,6 +116,22 @@ def test_what_is_undone_in_the_next_pass_is_not_done(op):
 
     assert_matches(build, reference, (), ())
     assert serial_operations(compiled(build, (), ()).routine).isdisjoint(["sqrt", "exp", "log"])
+
+
+@pytest.mark.parametrize("lanes", [2, 8])
+def test_a_linear_recurrence_runs_in_lanes_both_ways(lanes):
+    def build(a):
+        return series(a.body, lambda x, y: ir.expit(a.body * y) * x + y).apply(ir.square).sum()
+
+    def reference(a):
+        values = [a]
+        for y in Y[:-1]:
+            values.append(values[-1] / (1 + np.exp(-a * y)) + y)
+        return np.square(values).sum()
+
+    with codegen.limited(lanes):
+        assert_matches(build, reference, ())
+        assert sum(isinstance(s, Scan) for s in compiled(build, ()).routine.statements) == 2
 
 
 def test_a_negative_variance_spoils_all_that_follows():

@@ -167,6 +167,32 @@ class LogWriter(Writer):
         ir.store(buffer, at, self.value())
 
 
+class LinearWriter(Writer):
+    """Writes one long loop of linear stores, at a few places near its index."""
+
+    def __init__(self, seed):
+        super().__init__(seed, sizes=(41, 48))
+
+    def declare(self):
+        self.locals.append(ir.local(self.pick([(), (max(self.sizes),)]), zero=True))
+
+    def element(self, buffer):
+        near = self.indices[0] + int(self.rng.integers(3))
+        return [near if extent > 3 else 0 for extent in buffer.shape]
+
+    def statements(self, depth, count, passes):
+        for buffer in self.locals:
+            ir.assign(buffer, ir.Tensor.of(self.rng.normal(size=buffer.shape)) * self.inputs[0][()])
+        with ir.loop(min(self.sizes) - 2, backwards=self.rng.random() < 0.5) as index:
+            self.indices = [index]
+            for _ in range(self.rng.integers(1, 4)):
+                target, given, factor = self.pick(self.locals), *map(self.pick, [self.inputs] * 2)
+                source = self.pick([target, *self.locals])
+                value = 0.3 * factor[self.element(factor)] * source[self.element(source)]
+                write = self.pick([ir.store, ir.store, ir.accumulate])
+                write(target, self.element(target), value + given[self.element(given)])
+
+
 def interpret(body, arrays):
     """Run statements one scalar at a time, and return what they add to the result."""
     memory = {**arrays, ir.RESULT: np.zeros(())}

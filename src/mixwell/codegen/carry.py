@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mixwell import ir
 from mixwell.codegen.lanes import VectorFor, accesses
-from mixwell.codegen.lookahead import with_lookahead
+from mixwell.codegen.scans import as_scan
 from mixwell.ir import Buffer, Expr
 from mixwell.ir.statements import Body, Call, Declare, For, If, Statement, Store, declared_in
 
@@ -18,17 +18,16 @@ _MOST_ELEMENTS = 32  # Of one buffer, in one pass.
 Element = tuple[Expr, ...]
 
 
-def carry_in_registers(body: Body) -> Body:
+def carry_in_registers(body: Body, lanes: int) -> Body:
     statements: list[Statement] = []
     for statement in body:
         if isinstance(statement, VectorFor) or not statement.bodies:
             statements.append(statement)
         elif isinstance(statement, For) and all(map(_is_plain, statement.body)):
-            *before, loop = _promoted(statement)
-            assert isinstance(loop, For)
-            statements += [*before, *with_lookahead(loop)]
+            before, loop, after = _promoted(statement)
+            statements += [*before, *as_scan(loop, lanes), *after]
         else:
-            statements.append(statement.mapped(body=carry_in_registers))
+            statements.append(statement.mapped(body=lambda inner: carry_in_registers(inner, lanes)))
     return tuple(statements)
 
 
@@ -38,7 +37,8 @@ def _is_plain(statement: Statement) -> bool:
     return all(isinstance(statement, If) and isinstance(s, Store) and not s.at for s in nested)
 
 
-def _promoted(loop: For) -> list[Statement]:
+def _promoted(loop: For) -> tuple[Body, For, Body]:
+    """The loop, and the statements that go before and after it."""
     loads, stores = accesses(loop.body)
     registers: dict[Buffer, dict[Element, Buffer]] = {}
     for buffer in ir.in_order(set(stores) - declared_in(loop.body)):
@@ -51,29 +51,43 @@ def _promoted(loop: For) -> list[Statement]:
         ):
             registers[buffer] = {at: Buffer("carried", (), buffer.type) for at in elements}
     if not registers:
-        return [loop]
+        return (), loop, ()
     step = -1 if loop.backwards else 1
     first = {loop.index: loop.stop - 1 if loop.backwards else loop.start}
+    beyond = {loop.index: loop.start - 1 if loop.backwards else loop.stop}
+    is_entered = loop.start.op == loop.stop.op == "const" and loop.start.attr < loop.stop.attr
     before: list[Statement] = []
     entry: list[Statement] = []
+    exit: list[Statement] = []
+    after: list[Statement] = []
     handed: list[tuple[Buffer, Buffer]] = []
     for buffer, held in registers.items():
+        written = dict.fromkeys(store.at for store in stores[buffer])
+        put_off = set()  # What the next pass would store again.
         for at, register in held.items():
             register.span = buffer.span
-            following = tuple(ir.substitute(part, {loop.index: loop.index + step}) for part in at)
+            following = _moved(at, {loop.index: loop.index + step})
             before.append(Declare(register))
-            if following in held:
-                start = buffer[tuple(ir.substitute(part, first) for part in at)]
-                before.append(Store(register, (), start))
-                handed.append((register, held[following]))
-            else:
+            if following not in held:
                 entry.append(Store(register, (), buffer[at]))
+                continue
+            before.append(Store(register, (), buffer[_moved(at, first)]))
+            handed += [(register, held[following])] * (following != at)
+            if is_entered and at in written and following in written:
+                put_off.add(following)
+                after.append(Store(buffer, _moved(at, beyond), register[()]))
+        exit += [Store(buffer, at, held[at][()]) for at in written if at not in put_off]
     # Every register is read before any is written, since one may feed another.
     copies = [Buffer("handed", (), source.type) for _, source in handed]
-    exit: list[Statement] = [*map(Declare, copies)]
+    exit += map(Declare, copies)
     exit += [Store(copy, (), source[()]) for copy, (_, source) in zip(copies, handed)]
     exit += [Store(register, (), copy[()]) for copy, (register, _) in zip(copies, handed)]
-    return [*before, replace(loop, body=(*entry, *_through(loop.body, registers), *exit))]
+    body = (*entry, *_through(loop.body, registers), *exit)
+    return tuple(before), replace(loop, body=body), tuple(after)
+
+
+def _moved(at: Element, index: dict[ir.Index, Expr]) -> Element:
+    return tuple(ir.substitute(part, index) for part in at)
 
 
 def _are_distinct(elements: list[Element], buffer: Buffer, loop: For) -> bool:
@@ -95,7 +109,7 @@ def _span(part: Expr, loop: For) -> tuple[float, float]:
 
 
 def _through(body: Body, registers: dict[Buffer, dict[Element, Buffer]]) -> list[Statement]:
-    """The statements, reading the registers, and writing both those and memory."""
+    """The statements, with the registers in place of the elements."""
     done: dict[Expr, Expr] = {}
 
     def held(node: Expr) -> Expr | None:
@@ -109,7 +123,6 @@ def _through(body: Body, registers: dict[Buffer, dict[Element, Buffer]]) -> list
     for statement in ir.map_expressions(body, rewritten):
         if isinstance(statement, Store) and statement.buffer in registers:
             register = registers[statement.buffer][statement.at]
-            statements.append(replace(statement, buffer=register, at=()))
-            statement = Store(statement.buffer, statement.at, register[()])
+            statement = replace(statement, buffer=register, at=())
         statements.append(statement)
     return statements

@@ -11,6 +11,7 @@ from mixwell.codegen.cost import cost, passes
 from mixwell.codegen.instructions import AVX512_INSTRUCTIONS, INSTRUCTIONS, call_by_lane
 from mixwell.codegen.lanes import Lanes, VectorFor
 from mixwell.codegen.machine import Machine
+from mixwell.codegen.scans import Scan
 from mixwell.codegen.sharing import Shared
 from mixwell.codegen.storage import Context, Storage
 from mixwell.codegen.writer import Slot, Value, Writer, literal
@@ -188,7 +189,7 @@ class Emitter:
             known = known and not stop.text.startswith("%")
             if known and count.attr <= width:
                 one_round(start, masked=count.attr < width)
-            elif known and count.attr % width == 0:
+            elif (known and count.attr % width == 0) or isinstance(loop, Scan):
                 rounds(start, stop, masked=False)
             elif passes(loop) < _WORTH_A_TAIL * width:
                 rounds(start, stop, masked=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from mixwell.codegen.lanes import LAST_LANE, SHIFTED
 from mixwell.codegen.writer import Value, Writer, literal, spell
 from mixwell.ir import BOOL, FLOAT, INT
 
@@ -43,6 +44,16 @@ def _floor_divide(out: Writer, a: Value, b: Value) -> Value:
     opposite = out.binary("icmp slt", out.binary("xor", remainder, divisor), zero, BOOL)
     floored = out.binary("sub", quotient, out.to_int(out.binary("and", inexact, opposite)))
     return out.select(negating, out.binary("sub", zero, a), floored)
+
+
+def _shifted(distance: int) -> Instruction:
+    def write(out: Writer, x: Value, fill: Value) -> Value:
+        lanes = [
+            k - distance if k >= distance else 2 * x.width + k - distance for k in range(x.width)
+        ]
+        return out.shuffle(x, out.widened(fill, x.width), lanes)
+
+    return write
 
 
 def _on_avx512(name: str, *immediates: str) -> Instruction:
@@ -101,6 +112,8 @@ INSTRUCTIONS: dict[str, Instruction] = {
     "bit_or": _binary("", "or"),
     "shift_left": _binary("", "shl"),
     "shift_right": _binary("", "lshr"),
+    **{primitive.name: _shifted(2**k) for k, primitive in enumerate(SHIFTED)},
+    LAST_LANE.name: lambda out, x: out.shuffle(x, x, [x.width - 1] * x.width),
 }
 
 

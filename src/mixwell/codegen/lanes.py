@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NoReturn
 
-from mixwell.ir import Buffer, Expr, Index, affine, const, is_fixed, walk
+from mixwell.ir import Buffer, Expr, Index, Primitive, affine, const, is_fixed, walk
 from mixwell.ir.statements import (
     STREAM,
     Body,
@@ -22,6 +22,15 @@ from mixwell.ir.statements import (
 )
 
 _LONGEST_RAGGED = 32
+
+
+def _across_lanes(*_: object) -> NoReturn:
+    raise TypeError("this has a value only in a vector loop")
+
+
+#: Each gives its first argument from 1, 2 or 4 lanes before, and where there is none, its second.
+SHIFTED = tuple(Primitive(f"shifted_{2**k}", _across_lanes) for k in range(3))
+LAST_LANE = Primitive("last_lane", _across_lanes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from mixwell.ir.statements import (
 
 _FEWEST_ROWS = 16
 _LARGEST_ROW = 256  # Numbers. Each lane gets a copy, and all should stay in the nearest cache.
-_WORTH_LANES, _PER_INPUT = 25, 4  # The least cost of a term that is put off, and of what it keeps.
+_WORTH_LANES, _PER_INPUT = 20, 3  # The least cost of a term that is put off, and of what it keeps.
 _MOST_KEPT = 2**20
 
 

@@ -44,7 +44,7 @@ def vectorise(body: Body, lanes: int) -> Body:
     chosen = _chosen(body, lanes)
     if cost(chosen) > _WORTH_TURNING and (other := turned(body, lanes)) is not None:
         chosen = min(chosen, _chosen(other, lanes), key=cost)
-    return carry_in_registers(_shaped(unrolled(chosen)))
+    return _shaped(carry_in_registers(unrolled(chosen), lanes))
 
 
 def _chosen(body: Body, lanes: int, shortest: int = 2) -> Body:
@@ -132,8 +132,7 @@ class _Shaper:
         self.loop = loop
         self.lanes = Lanes.of(loop)
         self.first = ir.Index(loop.index.size)
-        self.before: list[Statement] = []
-        self.after: list[Statement] = []
+        self.before, self.after = list(loop.before), list(loop.after)
         self.totals: dict[tuple[Buffer, tuple[Expr, ...]], Buffer] = {}
         self.inner = {s.index for s in every(loop.body) if isinstance(s, For)}
         loads, stores = accesses(loop.body)

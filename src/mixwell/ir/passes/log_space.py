@@ -35,7 +35,18 @@ from mixwell.ir.elementary import (
 )
 from mixwell.ir.expr import Expr, Index, Primitive, const, in_order
 from mixwell.ir.special.signs import LOG_2
-from mixwell.ir.statements import Body, Declare, For, If, Statement, Store, declared_in, every, held, nest
+from mixwell.ir.statements import (
+    Body,
+    Declare,
+    For,
+    If,
+    Statement,
+    Store,
+    declared_in,
+    every,
+    held,
+    nest,
+)
 from mixwell.ir.traverse import substitute, transform, walk
 
 _NOTHING = -1e290  # The exponent of zero. It is finite, so that it can be subtracted from itself.
