@@ -122,7 +122,7 @@ def test_product_of_data_and_a_vector(kind):
 
 
 @pytest.mark.parametrize("lower", [True, False])
-@pytest.mark.parametrize("shape", [(10,), (13, 15)])
+@pytest.mark.parametrize("shape", [(8, 2), (13, 15)])
 def test_triangular_solve(lower, shape):
     triangle, weights, ridge = np.tril if lower else np.triu, normal(*shape), 9 * np.eye(shape[0])
     assert_matches(

@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 
 from mixwell.ir.arithmetic import flow, select, sqrt
 from mixwell.ir.buffer import Buffer, is_fixed
-from mixwell.ir.builder import accumulate, across, adjoint, hold, local, loop, loops, store, when
+from mixwell.ir.builder import accumulate, across, adjoint, hold, local, loop, store, when
 from mixwell.ir.elementary import clip
-from mixwell.ir.expr import Expr, Index
+from mixwell.ir.expr import Expr
 from mixwell.ir.products import block_height, finite, row_sums
+from mixwell.ir.symmetry import is_symmetric, spelled_out
 from mixwell.ir.tensor import Tensor, assign, copied, view
 
 # Smaller matrices get plain loops, which are unrolled and can run a batch of them in lanes. So do
@@ -32,13 +33,19 @@ def suits(*operands: Tensor) -> bool:
     return operands[0].axes[0].size >= (_FEWEST_FIXED_ROWS if is_data else _FEWEST_ROWS)
 
 
+def _height(size: int) -> int:
+    return 8 if size >= _TALL else 4
+
+
 def cholesky(matrix: Tensor) -> Tensor:
     """Write the statements of `linalg.cholesky`, for a matrix of constant size."""
     size = matrix.axes[0].size
-    height = 8 if size >= _TALL else 4
+    height = _height(size)
     padded = height * math.ceil(size / height)
     # Rows that lie a power of two apart would compete for the same lines of the cache.
     shape = (padded, padded + 8 * (padded % 32 == 0))
+    if is_symmetric(matrix):  # Its upper triangle is read in the order of memory.
+        matrix = spelled_out(matrix).T
     given = local(shape, zero=True, once=True)
     with loop(size) as j, loop(size, j) as i:
         accumulate(given, (j, i), matrix.at(i, j))
@@ -133,59 +140,44 @@ def _carry_back(given: Buffer, upper: Buffer, scales: Buffer, height: int) -> No
 
 
 def solve_triangular(matrix: Tensor, right: Tensor, lower: bool) -> Tensor:
-    """Write the statements of `linalg.solve_triangular`, for constant sizes."""
-    size, shape = matrix.axes[0].size, [axis.size for axis in right.axes]
-    # The copy keeps the order that the matrix has in memory.
-    is_turned = matrix.body.op == "load" and matrix.body.args[-1:] == matrix.axes[:1]
-    source, is_below = (matrix.T, not lower) if is_turned else (matrix, lower)
-    triangle = local((size, size), once=True)
-
-    def over_triangle(write: Callable[[Expr, Expr], None]) -> None:
-        with loop(size) as a, loop(a + 1) if is_below else loop(size, a) as b:
-            write(a, b)
-
-    def entry(i: Expr, k: Expr) -> Expr:
-        return triangle[k, i] if is_turned else triangle[i, k]
-
-    over_triangle(lambda a, b: store(triangle, (a, b), source.at(a, b)))
-    given, solution, scales = (local(own, once=True) for own in (shape, shape, [size]))
+    """Write the statements of `linalg.solve_triangular`, for two matrices of constant sizes."""
+    size, columns = (axis.size for axis in right.axes)
+    triangle, scales = local((size, size), once=True), local([size], once=True)
+    given, solution = (local((size, columns), once=True) for _ in range(2))
+    with loop(size) as i, loop(i + 1) if lower else loop(size, i) as k:
+        store(triangle, (i, k), matrix.at(i, k))
     assign(given, right)
+    entries, result = Tensor.of(triangle), Tensor.of(solution)
     with when(True):
         assign(scales, Tensor.build([size], lambda i: 1 / triangle[i, i]))
-        _sweep(entry, scales, Tensor.of(given), solution, lower)
+        _sweep(entries, scales, Tensor.of(given), solution, lower)
     with adjoint():
-        back = local(shape)
-        _sweep(lambda i, k: entry(k, i), scales, Tensor.of(solution).apply(flow), back, not lower)
-        # A solution that failed, and that nothing used, has NaN where it should have zeros.
-        pulled, found = (copied(Tensor.of(x).apply(finite)) for x in (back, solution))
-        with loops(at := [Index(extent) for extent in shape]):
-            accumulate(given, at, pulled.at(*at))
-        left, other = (found, pulled) if is_turned else (pulled, found)
-        if right.ndim == 1:
-            over_triangle(lambda a, b: accumulate(triangle, (a, b), -left.at(a) * other.at(b)))
-        else:
-            outer = copied(left @ copied(other.T))
-            over_triangle(lambda a, b: accumulate(triangle, (a, b), -outer.at(a, b)))
-    return Tensor.of(solution)
+        back = local(given.shape)
+        _sweep(entries.T, scales, result.apply(flow), back, not lower)
+        pulled = copied(Tensor.of(back).apply(finite))
+        with loop(size) as i, loop(columns) as j:
+            accumulate(given, (i, j), pulled.at(i, j))
+        outer = copied(pulled @ copied(result.T.apply(finite)))
+        with loop(size) as i, loop(i + 1) if lower else loop(size, i) as k:
+            accumulate(triangle, (i, k), -outer.at(i, k))
+    return result
 
 
-def _sweep(
-    entry: Callable[[Expr, Expr], Expr], scales: Buffer, right: Tensor, into: Buffer, down: bool
-) -> None:
-    """Substitute from the first row down or from the last up, with lanes along any columns."""
-    size = scales.size
-    blocks, height = block_height(size, 8 if size >= _TALL else 4)
-    within, spare = range(height), blocks * height - size
-    with loops(column := [Index(extent) for extent in into.shape[1:]]), loop(blocks) as block:
+def _sweep(matrix: Tensor, scales: Buffer, right: Tensor, into: Buffer, down: bool) -> None:
+    """Substitute from the first row down or from the last up, with lanes along the columns."""
+    size, columns = into.shape
+    blocks, height = block_height(size, _height(size))
+    with loop(columns) as j, loop(blocks) as block:
         # The last block may reach past the end: its spare rows come last, and are not stored.
-        steps = [height * block + r for r in within]
+        steps = [height * block + r for r in range(height)]
         rows = steps if down else [size - 1 - step for step in steps]
-        safe = [clip(i, 0, size - 1) for i in rows] if spare else rows
+        safe = [clip(i, 0, size - 1) for i in rows]
         sums = row_sums(
-            [right.at(i, *column) for i in safe],
-            lambda r, k: -entry(safe[r], k) * into[(k, *column)],
+            [right.at(i, j) for i in safe],
+            lambda r, k: -matrix.at(safe[r], k) * into[k, j],
             *((rows[0], 0) if down else (size, rows[0] + 1)),
         )
         own = [scales[i] for i in safe]
-        for r, x in _substituted(sums, within, lambda r, s: entry(safe[r], safe[s]), own).items():
-            store(into, (rows[r], *column), x)
+        solved = _substituted(sums, range(height), lambda r, s: matrix.at(safe[r], safe[s]), own)
+        for r, x in solved.items():
+            store(into, (rows[r], j), x)

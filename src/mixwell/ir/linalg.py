@@ -70,7 +70,7 @@ def cholesky(matrix: Tensor) -> Tensor:
 @procedure
 def solve_triangular(matrix: Tensor, right: Tensor, lower: bool = True) -> Tensor:
     """x with `matrix @ x = right`, for a vector or a matrix on the right."""
-    if blocked.suits(matrix, right):
+    if right.ndim == 2 and blocked.suits(matrix, right):
         return blocked.solve_triangular(matrix, right, lower)
     if right.ndim == 2:
         return batched(lambda column: solve_triangular(matrix, column, lower), (right.T, 1)).T
@@ -150,6 +150,15 @@ def lu(matrix: Tensor) -> tuple[Tensor, Tensor, Expr]:
 
 def solve(matrix: Tensor, right: Tensor) -> Tensor:
     """x with `matrix @ x = right`, for any square matrix."""
+    if right.ndim == 2 or not blocked.suits(matrix):
+        return _eliminated(matrix, right)
+    # One round of refinement carries the derivatives, so the elimination needs no tape.
+    fixed = matrix.apply(detach)
+    first = _eliminated(fixed, right.apply(detach))
+    return first + _eliminated(fixed, right - matrix @ first)
+
+
+def _eliminated(matrix: Tensor, right: Tensor) -> Tensor:
     both, rows, _ = lu(matrix)
     unit = Tensor.build(both.shape, lambda i, j: select(equal(i, j), 1.0, both.at(i, j)))
     permuted = Tensor.build(right.shape, lambda i, *rest: right.at(rows.at(i), *rest))

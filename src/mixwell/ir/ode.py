@@ -248,8 +248,9 @@ class _Solver:
     def implicit(self) -> None:
         """Finish by steps that stop at each wanted time."""
         reached, state = self.reached[()], self._row(self.state)
-        with repeat(reached < self.count, _MOST_IMPLICIT + 1) as passes:
-            self._count_step(passes < _MOST_IMPLICIT)
+        most = max(_MOST_IMPLICIT, 2 * self.times.axes[0].size)
+        with repeat(reached < self.count, most + 1) as passes:
+            self._count_step(passes < most)
             t, y, goal = hold(self.now[()]), self._held(state), hold(self.times.at(reached))
             arrives = hold(t + 1.01 * self.proposed[()] >= goal)
             step = hold(select(arrives, goal - t, self.proposed[()]))
