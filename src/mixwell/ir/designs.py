@@ -6,7 +6,6 @@ laid out along its longer axis and read several rows at a time, both forwards an
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ from mixwell.ir.arithmetic import flow, select
 from mixwell.ir.buffer import Buffer, is_fixed
 from mixwell.ir.builder import accumulate, adjoint, hold, local, loop, recording, when
 from mixwell.ir.expr import FLOAT, Expr, Index, const
-from mixwell.ir.products import LANES, block_height, row_sums
+from mixwell.ir.products import aligned, block_height, row_sums
 from mixwell.ir.statements import Body
 from mixwell.ir.tables import fit
 from mixwell.ir.tensor import Tensor, assign, copied
@@ -150,14 +149,7 @@ class _Strips:
     def __init__(self, matrix: Tensor) -> None:
         self.rows, self.length = (axis.size for axis in matrix.axes)
         self.blocks, self.height = block_height(self.rows, 8)
-        # Rows that lie a large power of two apart would compete for the same lines of the cache.
-        stride = LANES * (math.ceil(self.length / LANES) | 1)
-
-        def element(a: Expr, b: Expr) -> Expr:
-            return select((a < self.rows) & (b < self.length), matrix.at(a, b), 0.0)
-
-        shape = (self.blocks * self.height, stride)
-        self.table = Tensor.build(shape, element).stored("table", always=True)
+        self.table = aligned(matrix, self.blocks * self.height)
 
     def dots(self, vector: Callable[[Expr], Expr], into: Buffer, backwards: bool) -> None:
         """Add each row's product with a vector."""

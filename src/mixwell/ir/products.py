@@ -17,7 +17,7 @@ from mixwell.ir.tensor import Tensor, assign
 from mixwell.ir.traverse import substitute
 
 _SHORTEST, _LEAST_WORK, _LARGEST = 4, 2000, 2**24
-_MOST_ROWS = 10
+_MOST_ROWS, _LARGEST_ALIGNED = 10, 2**20
 #: The widest vectors that layouts are planned for.
 LANES = 8
 
@@ -33,6 +33,17 @@ def block_height(rows: int, most: int) -> tuple[int, int]:
     """How many equal blocks cover the rows, and how high they are."""
     blocks = math.ceil(rows / most)
     return blocks, math.ceil(rows / blocks)
+
+
+def aligned(matrix: Tensor, rows: int) -> Tensor:
+    """A table of data, padded with zeros to so many rows, each of which starts a cache line."""
+    height, width = (axis.size for axis in matrix.axes)
+    # Rows that lie a large power of two apart would compete for the same lines of the cache.
+    stride = LANES * (math.ceil(width / LANES) | 1)
+    padded = Tensor.build(
+        (rows, stride), lambda i, j: select((i < height) & (j < width), matrix.at(i, j), 0.0)
+    )
+    return padded.stored("table", always=True)
 
 
 def row_sums(
@@ -57,6 +68,9 @@ def multiply(
     """
     rows, inner, columns = sizes
     blocks, height = block_height(rows, _MOST_ROWS)
+    data = Tensor.build((inner, columns), right)
+    if is_fixed(data.body) and math.prod(i.size for i in data.body.free) <= _LARGEST_ALIGNED:
+        right = aligned(data, inner).at
     with across(columns) as j, loop(blocks) as block:
         own = [height * block + r for r in range(height)]
         sums = row_sums(
