@@ -144,6 +144,15 @@ def constrained(group):
     return _mean() + u[group]
 
 
+def spatial(group):
+    u, s = mw.param("u", dist.Flat(), shape=54), _scale("s")
+    first, second = np.r_[:53, :36], np.r_[1:54, 18:54]
+    mw.factor("neighbours", -0.5 * ((u[first] - u[second]) ** 2).sum() / s**2 - 53 * np.log(s))
+    mw.observe("total", dist.Normal(u.sum(), 0.5), 0.0)
+    v = mw.param("v", dist.Normal(0, _scale("t")), shape=54)
+    return _mean() + (u + v)[:ROWS]
+
+
 def many_and_few(group):
     u = mw.param("u", dist.Normal(0, _scale("s")), shape=ROWS - 8)
     v = mw.param("v", dist.Normal(_mean(), _scale("t")), shape=7)
@@ -227,6 +236,7 @@ PREDICTORS = {
         reverting,
         constrained,
         many_and_few,
+        spatial,
         switched,
         table,
         three_levels,

@@ -80,7 +80,7 @@ def assert_jacobian(planned, tolerance=1e-6):
 @pytest.mark.parametrize("name", [name for name in PREDICTORS if name not in INEXACT])
 def test_integrated_effects_leave_the_marginal_and_are_redrawn_from_the_conditional(name):
     planned = Planned(*hierarchy(name, "normal"))
-    assert_integrated(planned, alone=name not in ("crossed", "reverting"))
+    assert_integrated(planned, alone=name not in ("crossed", "reverting", "spatial"))
 
 
 def assert_integrated(planned, alone=True):
@@ -141,6 +141,11 @@ def test_series_and_correlated_effects_as_stan_programs_write_them(tmp_path, nam
 def test_a_recurrence_that_cannot_be_solved_for_each_innovation_is_left(tmp_path, step):
     planned = in_stan(tmp_path, f"{UNIT} h[1] = 0; for (t in 2:16) h[t] = {step};")
     assert planned.target is planned.plain
+
+
+def test_a_field_of_squares_written_by_hand_is_recognised():
+    reasons = {row.names: row.reason for row in mw.explain(*hierarchy("spatial", "binomial"))}
+    assert reasons["u",].startswith("a spatial field")
 
 
 def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():

@@ -21,11 +21,10 @@ from mixwell.ir import Buffer, Expr, Index, Tensor, linalg
 from mixwell.model import Factor, Unknown, across
 from mixwell.model.coordinates import bounds_of
 from mixwell.planner.continuous.least_squares import as_normal
-from mixwell.planner.continuous.merging import derived
-from mixwell.planner.continuous.reading import SHORT, exposed, loads_of, roots_in
+from mixwell.planner.continuous.reading import exposed, loads_of, roots_in
 from mixwell.planner.continuous.recurrences import recurrence_of
 from mixwell.planner.dependence import expressions_of
-from mixwell.planner.tables import Integers, sizes, specialising, table, values_of
+from mixwell.planner.tables import Integers, sizes, table, values_of
 
 #: From this size on, an array is worth standardising even if nothing scales it.
 LARGE = 50
@@ -48,6 +47,8 @@ class Effect:
         optional: Whether it is here only for its size.
         flat: Whether it is a mere coefficient, which is here for the effects that it is added to.
             Its prior, if it has one, stays among the factors.
+        spatial: Whether it is a series with too wide a band, so that each element is standardised
+            as if its neighbours were at their means.
         replaced: What is derived from the unknown, and is simpler as a function of `standard`.
     """
 
@@ -65,32 +66,12 @@ class Effect:
     optional: bool = False
     series: bool = False
     flat: bool = False
+    spatial: bool = False
     replaced: Mapping[Buffer, Tensor] = field(default_factory=dict)
 
     @property
     def value(self) -> Tensor:
         return (self.linear.apply(ir.exp) if self.logged else self.linear).stored(self.unknown.name)
-
-
-def by_coordinates(factor: Factor) -> list[Factor]:
-    """A multivariate normal of several unknowns side by side, as each given those before it."""
-    family, plate, roots = factor.distribution, factor.plate, roots_in(factor.value)
-    if type(family) is not MultivariateNormal or len(roots) < 2:
-        return [factor]
-    [count] = factor.value.shape
-    if not isinstance(count, int) or count > SHORT:
-        return [factor]
-    values = [specialising(plate)(exposed(factor.value.at(k), plate, roots)) for k in range(count)]
-    if any(value.op != "load" for value in values):
-        return [factor]
-    parts = [derived(factor, plate, ir.select(family.valid(), 0.0, -math.inf))]
-    standards: list[Expr] = []
-    for k, value in enumerate(values):
-        mean = family.mean.at(k) + sum(family.chol.at(k, m) * z for m, z in enumerate(standards))
-        sd = family.chol.at(k, k)
-        parts.append(derived(factor, plate, value, distribution=Normal(mean, sd)))
-        standards.append((value - mean) / sd)
-    return parts
 
 
 def find_effects(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> list[Effect]:
@@ -286,7 +267,7 @@ def _is_scaled(buffer: Buffer, factor: Factor, moving: frozenset[Buffer]) -> boo
     return False
 
 
-def _links_neighbours(factor: Factor, buffer: Buffer) -> bool:
+def _links_neighbours(factor: Factor, buffer: Buffer, has_prior: bool) -> bool:
     """Whether a row ties an element to another, as the step of a series does."""
     if factor.size < _SHORTEST_SERIES - 1:
         return False
@@ -298,7 +279,7 @@ def _links_neighbours(factor: Factor, buffer: Buffer) -> bool:
     if len(places) < 2 or not all(ir.is_fixed(p) and p.free <= set(factor.plate) for p in places):
         return False
     first, *others = (values_of(place, factor.plate).ravel() for place in places)
-    defining = factor.distribution is not None and buffer in roots_in(factor.value)
+    defining = buffer in roots_in(factor.value) and not (factor.distribution is None and has_prior)
     return any(
         (defining or np.ptp(first - other) == 0) and np.isin(first, other).mean() > 0.5
         for other in others
@@ -332,7 +313,8 @@ def _series(unknown: Unknown, factors: Sequence[Factor], logged: bool) -> Effect
     buffer = unknown.buffer
     if buffer.size < _SHORTEST_SERIES:
         return None
-    if not any(_links_neighbours(factor, buffer) for factor in factors):
+    has_prior = any(f.distribution and buffer in roots_in(f.value) and f.size > 1 for f in factors)
+    if not any(_links_neighbours(factor, buffer, has_prior) for factor in factors):
         return None
     normal = [(f, as_normal(f)) for f in factors if buffer in roots_in(f.value)]
     steps = [(factor, *found) for factor, found in normal if found is not None]

@@ -13,12 +13,13 @@ from mixwell.ir import Buffer, Expr, Index, Tensor
 from mixwell.model import Factor, Unknown
 from mixwell.model.model import log_density_of
 from mixwell.planner.conditional import Conditional
-from mixwell.planner.continuous.effects import Effect, by_coordinates, find_effects
+from mixwell.planner.continuous.effects import LARGE, Effect, find_effects
 from mixwell.planner.continuous.fields import dense_stage
 from mixwell.planner.continuous.joint import Columns, columns_of, joined, joint_stage, related
 from mixwell.planner.continuous.predictors import Predictor, predictors_of
 from mixwell.planner.continuous.reading import SHORT, exposed, is_hidden, loads_of, roots_in
 from mixwell.planner.continuous.series import banded_stages, means_of
+from mixwell.planner.continuous.spellings import spelled_out
 from mixwell.planner.continuous.strands import Rows, Stage, Strand, chosen, diagonal_stage
 from mixwell.planner.continuous.tuning import Tuning
 
@@ -53,7 +54,7 @@ class Hierarchy:
         self._hidden: set[Buffer] = set()
         self._split()
         predictors = self._predictors()
-        self._strands.sort(key=lambda strand: (strand.buffer.size, not strand.effect.logged))
+        self._strands.sort(key=lambda s: (s.buffer.size, not s.effect.spatial, not s.effect.logged))
         rows = Rows(predictors, self.tuning)
         self.stages: list[Stage] = []
         blocks, later = self._blocks(rows), self._strands
@@ -128,6 +129,7 @@ class Hierarchy:
             if math.prod(effect.standard.shape[axis] for axis in short) > SHORT or not loads:
                 short = []
             kind = "banded" if effect.series else "dense" if dense else "diagonal"
+            kind = "diagonal" if effect.spatial else kind
             whole = effect.series or effect.flat
             self._substitute.add(effect.standard, self._cut(effect, [] if whole else short, kind))
             for buffer, value in effect.replaced.items():
@@ -180,8 +182,14 @@ class Hierarchy:
                         opaque[effect].append(factor)
             probed = roots_in(*(self._linear[e] for e, fs in opaque.items() if factor in fs))
             for predictor in found:
-                predictor.effects = [b for b in predictor.effects if b not in probed]
-            predictors += found
+                # A sum over a spatial field is one direction, which the metric can learn.
+                spatial = [b for b in predictor.effects if effect_of[b].spatial]
+                summed = [b for b in spatial if not predictor.is_local(predictor.loads(b))]
+                predictor.effects = [b for b in predictor.effects if b not in {*probed, *summed}]
+            predictors += [predictor for predictor in found if predictor.effects]
+        for buffer, effect in effect_of.items():
+            if effect.spatial and all(len(p.loads(buffer)) < 2 for p in predictors):
+                raise _UnsuitableError(effect)
         return predictors + [self._probed(e, factors, effect_of) for e, factors in opaque.items()]
 
     def _probed(
@@ -227,7 +235,7 @@ def _next_stages(remaining: Sequence[Strand], rows: Rows) -> list[Stage]:
 
 def find_hierarchy(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> Hierarchy | None:
     """The hierarchy of all the effects that can be standardised, if there are any."""
-    factors = [part for factor in factors for part in by_coordinates(factor)]
+    factors = spelled_out(factors)
     effects = find_effects(unknowns, factors)
     largest = sorted(effects, key=lambda effect: -effect.standard.size)[:_MOST_STRANDS]
     effects = [effect for effect in effects if effect in largest]
@@ -235,5 +243,12 @@ def find_hierarchy(unknowns: Sequence[Unknown], factors: Sequence[Factor]) -> Hi
         try:
             return Hierarchy(effects, factors)
         except _UnsuitableError as error:
-            effects = [effect for effect in effects if effect not in error.effects]
+            tried = [_instead(e) if e in error.effects else e for e in effects]
+            effects = [effect for effect in tried if effect is not None]
     return None
+
+
+def _instead(effect: Effect) -> Effect | None:
+    """What to try for an effect that has proved unsuitable."""
+    is_field = effect.series and effect.standard.size >= LARGE and not effect.replaced
+    return replace(effect, spatial=True, normal=False) if is_field and not effect.spatial else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index
@@ -18,6 +18,8 @@ from mixwell.model import Factor
 from mixwell.planner.continuous.grouping import opened
 from mixwell.planner.continuous.least_squares import as_normal
 from mixwell.planner.continuous.reading import exposed, is_hidden, loads_of, roots_in
+
+Estimator = Callable[[Sequence[Index], Expr, Expr], tuple[Expr, Expr]]
 
 
 @dataclass(eq=False)
@@ -43,11 +45,15 @@ class Predictor:
     def loads(self, buffer: Buffer) -> list[Expr]:
         return list(loads_of(buffer, self.value)) if buffer in self.effects else []
 
+    def is_local(self, loads: Iterable[Expr]) -> bool:
+        """Whether each of these reads one element in each row, and is not under a sum."""
+        return all(load.free <= set(self.plate) for load in loads)
+
 
 def predictors_of(
     factor: Factor,
     effects: Sequence[Buffer],
-    estimate: Callable[[Sequence[Index], Expr, Expr], tuple[Expr, Expr]],
+    estimate: Estimator,
 ) -> tuple[list[Predictor], list[Buffer]]:
     """A factor's predictors, and the effects for which it has none.
 
@@ -73,10 +79,26 @@ def predictors_of(
         hidden += [buffer for buffer, nodes in cuts.items() if nodes is None]
         for node in dict.fromkeys(node for nodes in cuts.values() for node in nodes or ()):
             served = [buffer for buffer, nodes in cuts.items() if node in (nodes or ())]
-            predictors.append(
-                Predictor(plate, node, lambda node=node: estimate(plate, density, node), served)  # type: ignore[misc]
-            )
+            parabola_of = partial(_parabola, plate, density, node, effects, estimate)
+            predictors.append(Predictor(plate, node, parabola_of, served))
     return [predictor for predictor in predictors if predictor.effects], hidden
+
+
+def _parabola(
+    plate: Sequence[Index],
+    density: Expr,
+    node: Expr,
+    effects: Sequence[Buffer],
+    estimate: Estimator,
+) -> tuple[Expr, Expr]:
+    """The weight and the pull: those of a square that was written by hand, or else estimates."""
+    place = Buffer("predictor")
+    slope = ir.derivative(ir.transform(density, lambda _: None, None, {node: place[()]}), place[()])
+    weight = -ir.derivative(slope, place[()])
+    pull = ir.Substitution({place: ir.Tensor.of(0.0)})(slope)
+    if weight.equals(0) or place in weight.reads or not roots_in(weight, pull).isdisjoint(effects):
+        return estimate(plate, density, node)
+    return ir.maximum(weight, 0.0), pull
 
 
 def _cuts(
@@ -200,9 +222,9 @@ def linearised(
         elif is_open(node):
             tangent = lines[node] = Line(frozen(node))
             partials = ir.PRIMITIVES[node.op].partials(node, *node.args)  # type: ignore[misc]
-            for arg, partial in zip(node.args, map(ir.const, partials)):
-                if arg.type is ir.FLOAT and not ir.is_fixed(arg) and not partial.equals(0):
-                    slope = frozen(partial)
+            for arg, rate in zip(node.args, map(ir.const, partials)):
+                if arg.type is ir.FLOAT and not ir.is_fixed(arg) and not rate.equals(0):
+                    slope = frozen(rate)
                     tangent.offset += slope * (line(arg).offset - frozen(arg))
                     for load, inner in line(arg).slopes.items():
                         tangent.slopes[load] = tangent.slopes.get(load, 0.0) + slope * inner

@@ -87,7 +87,7 @@ class _System:
         """Take in a predictor's rows, unless they reach too far."""
         weave, rows, plate = self.weave, self.rows, predictor.plate
         loads = weave.loads(predictor)
-        if not _is_local(predictor, loads):
+        if not predictor.is_local(loads):
             is_first = self.constraint is None and math.prod(sizes(plate)) == len(loads) == 1
             if is_first:
                 self._constrain(predictor, remaining)
@@ -135,7 +135,7 @@ class _System:
 
 def means_of(series: Strand, coefficients: Sequence[Strand], rows: Rows) -> list[Strand]:
     """The scalars that a series returns to. Its persistence sets how well those are known."""
-    if not all(_is_local(p, p.loads(series.buffer)) for p in rows.of(series)):
+    if not all(p.is_local(p.loads(series.buffer)) for p in rows.of(series)):
         return []
 
     def is_linear(predictor: Predictor, mean: Strand) -> bool:
@@ -241,11 +241,6 @@ def _partners(remaining: Sequence[Strand], rows: Rows) -> _Weave:
 def _reach(weave: _Weave, predictor: Predictor) -> float:
     """How far apart the elements are that one row reads."""
     plate, loads = predictor.plate, weave.loads(predictor)
-    if not _is_local(predictor, loads):
+    if not predictor.is_local(loads):
         return math.inf
     return np.ptp([weave.places(load, plate) for load in loads], axis=0).max() if loads else 0
-
-
-def _is_local(predictor: Predictor, loads: Sequence[Expr]) -> bool:
-    """Whether each load reads one element in each row, and is not under a sum."""
-    return all(load.free <= set(predictor.plate) for load in loads)

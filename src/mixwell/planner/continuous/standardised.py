@@ -29,6 +29,8 @@ _KINDS = {
     "diagonal": "hierarchical effects",
     "dense": "a block of correlated effects",
     "banded": "a latent series",
+    "spatial": "a spatial field",
+    "flat": "coefficients that trade off against effects",
 }
 _SWEEPS = 3  # Of the effects' centres, for the first frozen estimates.
 _MOST_VISITS = 32
@@ -83,11 +85,8 @@ class Standardised:
                 for strand in stage.strands
                 if strand.effect is effect
             ]
-            what = (
-                "coefficients that trade off against effects"
-                if effect.flat
-                else _KINDS[own[0][2].kind]
-            )
+            kind = "flat" if effect.flat else "spatial" if effect.spatial else own[0][2].kind
+            what = _KINDS[kind]
             if own[0][0] >= self.sampled:
                 words = (
                     "integrated out",

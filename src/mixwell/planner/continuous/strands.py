@@ -188,7 +188,10 @@ class Nest:
 
     def total(self, a: int) -> Expr:
         """The precision of each element of a strand, with its prior's."""
-        return 1.0 + ir.maximum(self.precision[a][a], 0.0)
+        found = self.precision[a][a]
+        if self.chain[a].effect.spatial:  # Its prior is among the rows.
+            return ir.select(found > 0.0, found, 1.0)
+        return 1.0 + ir.maximum(found, 0.0)
 
 
 def diagonal_stage(remaining: Sequence[Strand], rows: Rows) -> Stage:
@@ -222,14 +225,15 @@ def nested(remaining: Sequence[Strand], rows: Rows) -> tuple[list[Strand], list[
         return [
             [rows.by_element(p, p.loads(s.buffer)[0], s).codes for s in (inner, outer)]
             for p in rows.of(inner)
-            if outer.buffer in p.effects
+            if p.loads(outer.buffer)
         ]
 
     chain: list[Strand] = [remaining[0]]
     parents: list[list[Integers]] = [[]]
-    for strand in filter(rows.is_simple, remaining[1:]) if rows.is_simple(chain[0]) else ():
+    for strand in filter(rows.is_simple, remaining[1:]) if chain[0].kind == "diagonal" else ():
         shared = pairs(strand, chain[-1])
-        if not shared or len(chain) == _LONGEST_CHAIN:
+        is_single = all(len(p.loads(chain[0].buffer)) <= 1 for p in rows.of(strand))
+        if not (shared and is_single) or len(chain) == _LONGEST_CHAIN:
             continue
         parent = np.full(strand.buffer.size, -1)
         for inner, outer in shared:

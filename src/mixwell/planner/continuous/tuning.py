@@ -97,7 +97,7 @@ class Tuning:
         return self._kept.get(expr, expr)
 
     def at_means(self, expr: Expr) -> Expr:
-        """Its value at the means of the unknowns. Unlike its mean, that follows the other figures."""
+        """Its value at the unknowns' means. Unlike its mean, that follows the other figures."""
         moving = [
             root for root in ir.in_order(ir.roots_of(expr.reads)) if root not in self._buffers
         ]
