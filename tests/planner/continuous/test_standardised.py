@@ -144,8 +144,8 @@ def test_a_recurrence_that_cannot_be_solved_for_each_innovation_is_left(tmp_path
 
 
 def test_a_field_of_squares_written_by_hand_is_recognised():
-    reasons = {row.names: row.reason for row in mw.explain(*hierarchy("spatial", "binomial"))}
-    assert reasons["u",].startswith("a spatial field")
+    plan = mw.explain(*hierarchy("spatial", "binomial"))
+    assert [row.names for row in plan if row.reason.startswith("a spatial field")] == [("u",)]
 
 
 def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():
