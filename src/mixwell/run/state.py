@@ -129,10 +129,13 @@ class State:
 
     def with_choices(self, plan: Sequence[PlanRow]) -> list[PlanRow]:
         """The plan, with what warm-up chose for each step."""
-        chosen = {tuple(names): text for names, text in self.methods} if self.warm else {}
+        chosen: dict[tuple[str, ...], list[str]] = {}
+        for names, text in self.methods if self.warm else ():
+            chosen.setdefault(tuple(names), []).append(text)
         rows = []
-        for row in plan:
-            method = chosen.get(row.names, row.method)
+        for row in plan:  # Steps of the same unknowns come in the order of their rows.
+            texts = chosen.get(row.names, [row.method])
+            method = texts.pop(0) if len(texts) > 1 else texts[0]
             reason = f"{row.reason.rstrip('.')}. The first chain used {method}."
             rows.append(
                 row if method.lower() in row.method.lower() else replace(row, reason=reason)

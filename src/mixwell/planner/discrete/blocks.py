@@ -45,10 +45,10 @@ def draw_blocks(draft: Draft, unknowns: Sequence[Unknown], finite: Mapping[Buffe
     body = _Block(tied, finite, log_density_of(factors)).draw(cost)
     reason = "random blocks are also drawn jointly, since a constraint may let none change alone"
     row = PlanRow(names_of(tied), "Gibbs by enumeration", reason)
-    routine = draft.state.routine(body)
+    routine, label = draft.state.routine(body), f"Blocks({', '.join(names_of(tied))})"
     # Its loops are counted at their longest, which they seldom are.
     routine.work = _OPERATIONS * (1 + math.log(_MOST_OPERATIONS / _OPERATIONS))
-    draft.sample(tied, [steps.Direct(names_of(tied), routine)], [row])
+    draft.sample(tied, [steps.Direct(names_of(tied), routine, label=label)], [row])
 
 
 def _tied(draft: Draft, unknowns: Sequence[Unknown]) -> list[Unknown]:
