@@ -10,6 +10,7 @@ from mixwell.codegen.carry import carry_in_registers
 from mixwell.codegen.cost import cost, passes, vector_cost
 from mixwell.codegen.lanes import Lanes, VectorFor, accesses, is_parallel, squared
 from mixwell.codegen.layout import turned
+from mixwell.codegen.peeling import peeled
 from mixwell.codegen.runs import by_runs
 from mixwell.ir import Buffer, Expr
 from mixwell.ir.elementary import exponent_of, mantissa_of
@@ -41,6 +42,7 @@ _MOST_FACTORS = 1000  # A product of so many numbers between 1 and 2 is finite.
 
 
 def vectorise(body: Body, lanes: int) -> Body:
+    body = peeled(body)
     chosen = _chosen(body, lanes)
     if cost(chosen) > _WORTH_TURNING and (other := turned(body, lanes)) is not None:
         chosen = min(chosen, _chosen(other, lanes), key=cost)

@@ -201,11 +201,26 @@ class _Stager:
             move = self._move_to_table(node, loops)
             if move is not None:
                 return move
-        if node.op == "power" and loops:
-            base = node.args[0]
-            if is_fixed(base) or not any(s.changes(base) for s in self.scopes[loops[-1] :]):
-                return lambda: self._expression(power_by_logarithm(*node.args))
+        if loops and (other := self._with_steady_parts(node, loops[-1])) is not None:
+            return lambda: self._expression(other)
         return (lambda: self._reduction(node)) if node.op == "reduce" else None
+
+    def _with_steady_parts(self, node: Expr, depth: int) -> Expr | None:
+        """Another form of a dear operation, most of which can leave the loop at this depth."""
+        if node.op not in PRIMITIVES or PRIMITIVES[node.op].cost < _WORTH_A_TABLE:
+            return None
+
+        def is_steady(part: Expr) -> bool:
+            return not any(scope.changes(part) for scope in self.scopes[depth:])
+
+        if node.op == "power" and (is_fixed(node.args[0]) or is_steady(node.args[0])):
+            return power_by_logarithm(*node.args)
+        # log(t < change ? early : late)
+        match [arg for arg in node.args if not is_steady(arg)]:
+            case [choice] if choice.op == "select" and all(map(is_steady, choice.args[1:])):
+                cases = ([b if a is choice else a for a in node.args] for b in choice.args[1:])
+                return select(choice.args[0], *(rebuild(node, args) for args in cases))
+        return None
 
     def _move_to_product(self, node: Expr, loops: list[int]) -> Callable[[], Expr] | None:
         """An element of a product with a matrix: the whole product, ahead of its loops."""
