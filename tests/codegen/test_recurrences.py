@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from scipy.special import logsumexp
 from support.compiled import assert_matches, compiled
 
@@ -161,3 +162,22 @@ def test_a_convolution_in_time(lanes):
 
     with codegen.limited(lanes):
         assert_matches(renewed, reference, (30,))
+
+
+def test_only_the_first_passes_of_a_moving_average_test_its_lags():
+    @ir.procedure
+    def misfit(weights):
+        errors = ir.local([T])
+        with ir.loop(T) as t:
+            lagged = ir.sum_over(ir.minimum(t, 3), lambda k: weights.at(k) * errors[t - 1 - k])
+            ir.store(errors, t, ir.Tensor.of(Y).at(t) - 0.3 * lagged)
+        return ir.view(errors, [T]).apply(ir.square).sum()
+
+    def reference(weights):
+        return np.square(lfilter([1], [1, *(0.3 * weights)], Y)).sum()
+
+    assert_matches(misfit, reference, (3,))
+    loops = [s for s in compiled(misfit, (3,)).routine.statements if type(s) is For]
+    assert [any(s.bodies for s in loop.body) for loop in loops if loop.index.size > 8] == [
+        False
+    ] * 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 from support.compiled import assert_matches, compiled
 
 from mixwell import ir
@@ -107,3 +107,27 @@ def test_terms_of_a_recurrence_run_in_lanes(shape, is_carried_over):
     serial = every(s for s in compiled(build, ()).routine.statements if type(s) is For)
     operations = {node.op for statement in serial for node in ir.walk(statement.expressions)}
     assert ("log1p" in operations) == is_carried_over
+
+
+def test_a_dear_term_is_taken_once_for_each_distinct_row():
+    rng = np.random.default_rng(0)
+    counts, x = rng.integers(4, size=(30, 7)), rng.normal(size=(30, 7))
+
+    def build(a):
+        k = Tensor.of(counts)
+        return ((a * a + k).apply(ir.log) * 2.0 + (a * x + k).apply(ir.expit)).sum()
+
+    assert_matches(build, lambda a: (2 * np.log(a * a + counts) + expit(a * x + counts)).sum(), ())
+    longer = (s for s in every(compiled(build, ()).routine.statements) if isinstance(s, For))
+    inside = every(loop for loop in longer if loop.index.size > 4)
+    operations = {node.op for statement in inside for node in ir.walk(statement.expressions)}
+    assert "expit" in operations
+    assert operations.isdisjoint(["log", "mantissa_of"])
+
+
+def test_a_function_of_a_choice_between_two_unknowns():
+    def build(a, b):
+        return ir.sum_over(20, lambda t: t * ir.log(ir.select(t < 7, a.body, ir.square(b.body))))
+
+    value, slope = compiled(build, (), ())([2.0, -3.0])
+    np.testing.assert_allclose([value, *slope], [21 * np.log(2) + 169 * np.log(9), 10.5, -338 / 3])

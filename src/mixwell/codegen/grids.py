@@ -19,6 +19,7 @@ from mixwell.codegen.lanes import accesses, is_parallel, squared
 from mixwell.codegen.rows import is_over_rows
 from mixwell.ir import Expr, Index, Tensor
 from mixwell.ir.designs import Evaluate
+from mixwell.ir.passes.terms import addition, adds_to_result
 from mixwell.ir.statements import RESULT, Body, For, If, Statement, nest, substitute_in
 from mixwell.ir.tables import fit
 
@@ -58,9 +59,14 @@ def _on_grid(nested: Statement, evaluate: Evaluate, lanes: int) -> Body | None:
 def _flattened(loop: For) -> tuple[For, int]:
     """One loop over rows that were cut into runs, and the length of those."""
     match loop.body:
-        case [For(index, start, stop, body)] if start.equals(0) and stop.equals(index.size):
+        case [*shared, For(index, start, stop, body)] if start.equals(0) and stop.equals(
+            index.size
+        ):
             outer, inner = _keys(loop), _keys(loop, index)
-            if len(inner) > len(outer) and all(key.reads for key in inner):
+            is_in_runs = len(inner) > len(outer) and all(key.reads for key in inner)
+            if is_in_runs and all(map(adds_to_result, shared)):
+                shares = (s.expressions[-1] * (1 / index.size) for s in shared)
+                body = (*(s for share in shares for s in addition(share)), *body)
                 row = Index(loop.index.size * index.size)
                 at = {loop.index: row // index.size, index: row % index.size}
                 return For(row, start, ir.const(row.size), substitute_in(body, at)), index.size

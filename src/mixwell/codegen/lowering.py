@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from mixwell.codegen.grids import on_grids
+from mixwell.codegen.repeats import count_repeats
 from mixwell.codegen.rows import inline_producers, put_off_terms
 from mixwell.ir import Body, Buffer, Statement
 from mixwell.ir.designs import Evaluate
@@ -30,6 +31,6 @@ def lower(
     plain = prune(schedule(body))
     if (private := sink_declarations(plain)) is not plain:
         plain = prune(private)
-    terms = split_terms(rescale_recurrences(plain))
+    terms = count_repeats(split_terms(rescale_recurrences(plain)), evaluate)
     lowered = put_off_terms(stage(on_grids(inline_producers(terms), evaluate, lanes), evaluate))
     return prune(differentiate(lowered, gradients)) if gradients else forwards_only(lowered)

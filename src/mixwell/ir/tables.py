@@ -1,18 +1,21 @@
-"""NumPy tables of integers, as the simplest expressions that read them."""
+"""NumPy tables of integers: the simplest expressions that read them, and their distinct rows."""
 
 from __future__ import annotations
 
 import hashlib
+import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mixwell.ir.buffer import Buffer
-from mixwell.ir.expr import Expr, const
+from mixwell.ir.buffer import Buffer, is_fixed
+from mixwell.ir.expr import INT, Expr, Index, const
+from mixwell.ir.traverse import walk
 
+_SAMPLED_ABOVE = 20_000
 _held: weakref.WeakValueDictionary[tuple[Any, ...], Buffer] = weakref.WeakValueDictionary()
 
 
@@ -53,6 +56,39 @@ def fit(
     if buffer is None:
         buffer = _held[key] = Buffer.holding(values, "table")
     return buffer[used]
+
+
+def row_keys(parts: Iterable[Expr], plate: Sequence[Index]) -> list[Expr]:
+    """The fixed parts through which alone these vary over a plate, whole numbers first."""
+
+    def is_open(node: Expr) -> bool:
+        return not is_fixed(node) and not node.free.isdisjoint(plate)
+
+    keys = [n for n in walk(parts, is_open) if is_fixed(n) and not n.free.isdisjoint(plate)]
+    return sorted(keys, key=lambda key: key.type is not INT)
+
+
+def distinct_rows(columns: Sequence[NDArray[Any]], most: float) -> NDArray[np.int64] | None:
+    """Number the distinct rows in their sorted order, unless there are more than `most`."""
+    rows = len(columns[0])
+    if rows > _SAMPLED_ABOVE:
+        # With half as many cells as rows, a sample of this size has about fifty repeats.
+        sample = np.random.default_rng(0).choice(rows, 10 * math.isqrt(rows), replace=False)
+        if _codes([column[sample] for column in columns], len(sample) - 10) is None:
+            return None
+    return _codes(columns, most)
+
+
+def _codes(columns: Sequence[NDArray[Any]], most: float) -> NDArray[np.int64] | None:
+    codes = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        levels, own = np.unique(column, return_inverse=True)
+        if len(levels) > most:
+            return None
+        codes = np.unique(codes * len(levels) + own, return_inverse=True)[1] if codes.any() else own
+        if codes.max() >= most:
+            return None
+    return codes
 
 
 def _line(values: NDArray[np.int64], at: Sequence[Expr], wanted: NDArray[np.bool_]) -> Expr | None:

@@ -23,6 +23,8 @@ from mixwell.ir.statements import (
 )
 from mixwell.ir.traverse import walk
 
+_MOST_SITES = 3
+
 
 def schedule(body: Iterable[Statement], changing: Collection[Buffer] | None = None) -> Body:
     """The statements, after code that computes what they read from the roots as they are then.
@@ -62,7 +64,7 @@ def _loops(source: Definition | Block, body: Iterable[Statement]) -> Body:
 
 
 def _fuse(body: Body) -> Body:
-    """Write out each definition that is read in one place, and no more than once an element.
+    """Write out each definition that is read no more than once an element, in few places.
 
     One that a block reads stays: it is computed in a vector loop, outside any recurrence.
     """
@@ -71,10 +73,12 @@ def _fuse(body: Body) -> Body:
     needed = _needed(body)
     sites: defaultdict[Buffer, list[Expr]] = defaultdict(list)
     kept: set[Buffer] = set()
+    defining: set[Buffer] = set()  # Copies of these would multiply along a chain of definitions.
     readers = [statement.expressions for statement in every(body)]
     for buffer in needed:
         if isinstance(buffer.source, Definition):
             readers.append([buffer.source.body])
+            defining.update(buffer.source.body.reads)
         elif buffer.source is not None:
             kept.update(buffer.source.inputs)
     for expressions in readers:
@@ -89,8 +93,8 @@ def _fuse(body: Body) -> Body:
         if isinstance(buffer.source, Definition)
         and buffer not in kept
         and written.isdisjoint(buffer.roots)
-        and len(sites[buffer]) == 1
-        and _is_read_once(sites[buffer][0])
+        and 0 < len(sites[buffer]) <= (1 if buffer in defining else _MOST_SITES)
+        and sum(map(_count_of_reads, sites[buffer])) <= buffer.size
     ]
     if not chosen:
         return body
@@ -99,9 +103,7 @@ def _fuse(body: Body) -> Body:
     return fusion.body(body)
 
 
-def _is_read_once(load: Expr) -> bool:
+def _count_of_reads(load: Expr) -> float:
     if any(buffer.roots for part in load.args for buffer in part.reads):
-        return False
-    # Sums are several times cheaper side by side than when each is looked up.
-    is_lookup = any(part.reads for part in load.args) and load.attr.source.body.op == "reduce"
-    return math.prod(index.size for index in load.free) * (4 if is_lookup else 1) <= load.attr.size
+        return math.inf
+    return math.prod(index.size for index in load.free)

@@ -10,19 +10,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mixwell import ir
 from mixwell.ir import Expr, Index, Tensor
 from mixwell.ir.passes.terms import terms_of
+from mixwell.ir.tables import distinct_rows, row_keys
 from mixwell.model import Factor, Placement
 from mixwell.planner.continuous.grouping import ONE, Grouping, by_rows, opened
-from mixwell.planner.tables import Integers, sizes
+from mixwell.planner.tables import sizes
 
 #: Collapsing must cut the work to this share.
 WORTHWHILE = 0.6
-_SAMPLED_ABOVE = 20_000
 
 
 def derived(source: Factor, plate: Sequence[Index], value: Expr, **changes: Any) -> Factor:
@@ -61,37 +58,14 @@ def _with_exposures_apart(expr: Expr, plate: Sequence[Index]) -> Expr:
 
 def cells_of(parts: Iterable[Expr], plate: Sequence[Index], multiply: bool) -> Grouping | None:
     """The largest groups of rows within which these expressions do not vary, if they are few."""
-
-    def is_open(node: Expr) -> bool:
-        return not ir.is_fixed(node) and not node.free.isdisjoint(plate)
-
-    keys = [n for n in ir.walk(parts, is_open) if ir.is_fixed(n) and not n.free.isdisjoint(plate)]
+    keys = row_keys(parts, plate)
     if not keys:
         return Grouping.whole(plate, multiply=multiply)
     if all(index in keys or index.size == 1 for index in plate):
         return None
     rows = math.prod(sizes(plate))
-    keys.sort(key=lambda key: key.type is not ir.INT)
     columns = [column for key in keys for column in by_rows(key, plate).reshape(rows, -1).T]
-    if rows > _SAMPLED_ABOVE:
-        # With half as many cells as rows, a sample of this size has about fifty repeats.
-        sample = np.random.default_rng(0).choice(rows, 10 * math.isqrt(rows), replace=False)
-        if _codes([column[sample] for column in columns], len(sample) - 10) is None:
-            return None
-    codes = _codes(columns, WORTHWHILE * rows)
+    codes = distinct_rows(columns, WORTHWHILE * rows)
     if codes is None:
         return None
     return Grouping(plate, codes, Index(int(codes.max()) + 1), multiply=multiply)
-
-
-def _codes(columns: Sequence[NDArray[Any]], most: float) -> Integers | None:
-    """Number the distinct rows in their sorted order, unless there are more than `most`."""
-    codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        levels, own = np.unique(column, return_inverse=True)
-        if len(levels) > most:
-            return None
-        codes = np.unique(codes * len(levels) + own, return_inverse=True)[1] if codes.any() else own
-        if codes.max() >= most:
-            return None
-    return codes
