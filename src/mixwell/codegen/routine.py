@@ -26,6 +26,7 @@ from mixwell.ir.statements import Check, Declare, writes_of
 from mixwell.native.routine import STOP, Bound, Memory, Routine
 
 _IN_REGISTERS = 8  # The gradient of an input this small is added up locally, and written once.
+_CHEAP = 3e4  # Operations, which take about as long as a call from Python does.
 _ALIGNMENT = 8  # Numbers in a cache line.
 
 
@@ -77,6 +78,8 @@ class Generated(Routine):
         state: Root buffers in the chain's state, with their offsets.
         gradient: Fill the second pointer with the result's gradient in the buffers of `a`, or in
             those of them that are listed.
+        seldom: It is called only some hundreds of times, so a cheap one is left as plain loops,
+            which compile several times as fast.
     """
 
     def __init__(
@@ -87,8 +90,9 @@ class Generated(Routine):
         b: Sequence[Buffer] = (),
         state: Mapping[Buffer, int] | None = None,
         gradient: bool | Sequence[Buffer] = False,
+        seldom: bool = False,
     ) -> None:
-        self.body = tuple(body)
+        self.body, self._seldom = tuple(body), seldom
         inputs = a if gradient is True else gradient or ()
         self._gradients = {x: Buffer(f"d_{x.name}", x.shape) for x in inputs}
         regions = {
@@ -108,7 +112,10 @@ class Generated(Routine):
     def statements(self) -> Body:
         """The loops that run, which `ir.listing` shows."""
         with machine.lock:
-            return vectorise(fuse(self._lowered()), self._machine.lanes)
+            lowered = self._lowered()
+            if self._seldom and cost(lowered) < _CHEAP:
+                return lowered
+            return vectorise(fuse(lowered), self._machine.lanes)
 
     def _lowered(self) -> Body:
         from mixwell.codegen.evaluate import evaluate

@@ -41,5 +41,8 @@ class State:
         a: Sequence[Buffer] = (),
         b: Sequence[Buffer] = (),
         gradient: bool = False,
+        seldom: bool = False,
     ) -> codegen.Generated:
-        return codegen.Generated(body, a=a, b=b, state=self.offsets, gradient=gradient)
+        return codegen.Generated(
+            body, a=a, b=b, state=self.offsets, gradient=gradient, seldom=seldom
+        )

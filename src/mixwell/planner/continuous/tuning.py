@@ -254,14 +254,16 @@ class Tuning:
         with ir.recording() as body:
             for buffer, tensor in measured.items():
                 ir.assign(buffer, tensor)
-        return self._state.routine(body, a=[c.shift for c in self._curves], b=list(measured))
+        return self._state.routine(
+            body, a=[c.shift for c in self._curves], b=list(measured), seldom=True
+        )
 
     @cached_property
     def _fill(self) -> Routine:
         with ir.recording() as body:
             for buffer, tensor in self._tables.items():
                 ir.assign(buffer, tensor)
-        return self._state.routine(body)
+        return self._state.routine(body, seldom=True)
 
     @cached_property
     def _gradients(self) -> list[Routine]:
