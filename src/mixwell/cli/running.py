@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 from collections.abc import Iterator
 from enum import StrEnum
@@ -186,9 +187,23 @@ def _job(
     order: ArrayOrder | None,
     decimal: str | None,
 ) -> Job:
-    from mixwell.run.job import Job
+    with _permanent():
+        import mixwell.api.sampling
+        import mixwell.planner  # noqa: F401
+        from mixwell.run.job import Job
 
     return Job.of(model, data, None, keep or None, order=order and order.value, decimal=decimal)
+
+
+@contextlib.contextmanager
+def _permanent() -> Iterator[None]:
+    """Spare all that exists by the end from Python's searches for garbage, to the last at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _check_output(output: Path | None, format: str | None, overwrite: bool) -> None:
