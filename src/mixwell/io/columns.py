@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from mixwell.errors import DataError, Position
 from mixwell.io.numerals import as_written
 
-_MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "null", "."]
+_MISSING = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null", "."])
 _MISSING_LABELS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN"]  # A group may be "null" or "Na".
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average):?")
 _FOOTER_ROWS = 5
@@ -78,15 +79,15 @@ class _Cells:
             self.marks = {".", ","} if whole else {"."}
             return
         self.codes, distinct = pd.factorize(column)
-        text = pd.Series(distinct, dtype=object).str.lower().replace(_TRUTH)
-        self.is_known = ~text.isin(_MISSING).to_numpy()
-        self.known = text[self.is_known]
+        text = [_TRUTH.get(cell, cell) for cell in map(str.lower, distinct.tolist())]
+        self.is_known = np.array([cell not in _MISSING for cell in text], bool)
+        self.known = list(itertools.compress(text, self.is_known))
         self.marks = {
             mark
             for mark, pattern in _NUMBER.items()
             if all(map(re.compile(pattern).fullmatch, self.known))
         }
-        for code, cell in self.known.items() if self.marks else ():
+        for code, cell in zip(np.flatnonzero(self.is_known), self.known if self.marks else ()):
             if "." in cell or "," in cell:
                 self.marked = int(column.index[np.argmax(self.codes == code)]), cell
                 break
@@ -94,12 +95,12 @@ class _Cells:
     def numbers(self, mark: str) -> NDArray[Any]:
         if self.is_parsed:
             return _whole_if_possible(self.column.to_numpy(copy=True))
-        grouping = re.compile(f"{_GAP}|[{',' if mark == '.' else '.'}]")
-        plain = [grouping.sub("", c).replace(",", ".").replace("−", "-") for c in self.known]
+        text = "\n".join(self.known).replace("," if mark == "." else ".", "")
+        plain = re.sub(_GAP, "", text).replace(",", ".").replace("−", "-").split()
         places = np.full(len(self.is_known) + 1, -1)  # An empty cell has the code -1.
         places[:-1][self.is_known] = np.arange(len(plain))
         codes = places[self.codes]
-        values = np.array([*plain, "nan"], dtype=np.float64)[codes]
+        values = np.array([*map(float, plain), np.nan])[codes]
         return as_written(_whole_if_possible(values), plain, codes)
 
     def labels(self) -> NDArray[Any]:
@@ -124,7 +125,7 @@ def _refuse_units(cells: dict[str, _Cells], file: str) -> None:
         count += 1
     for name, each in cells.items() if count else ():
         words = each.column.iloc[:count].dropna()
-        if len(words) and (below := _Cells(each.column.iloc[count:])).marks and len(below.known):
+        if len(words) and (below := _Cells(each.column.iloc[count:])).marks and below.known:
             raise DataError(
                 f"this row has '{words.iloc[0]}' above the numbers of column '{name}', and "
                 "no number, so it seems to hold units or notes; delete it",

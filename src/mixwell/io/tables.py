@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mixwell.errors import DataError, Position
@@ -60,7 +61,7 @@ def read_delimited(text: str, file: str, decimal: str | None) -> dict[str, Any]:
     try:
         # Beside semicolons a point may group thousands, which the whole table decides.
         is_text = decimal == "," or separator == ";" or _has_commas(rows, header)
-        frame = parsed(str if is_text else None)
+        frame = parsed(object if is_text else None)
         if doubtful := _may_be_labels(frame, content):
             written = parsed(object, doubtful)
             for number in doubtful:
@@ -274,5 +275,6 @@ def _named_columns(
 def _trimmed(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
-    text = column.astype(str).str.strip()
-    return text.mask(column.isna() | (text == ""))
+    codes, distinct = pd.factorize(column.to_numpy(dtype=object))
+    cells = [str(cell).strip() or np.nan for cell in distinct.tolist()]
+    return pd.Series(np.array([*cells, np.nan], dtype=object)[codes], column.index, dtype=object)
