@@ -160,3 +160,13 @@ def test_a_flat_tail_is_seen_with_a_discrete_unknown_in_the_scan():
         mw.factor("floor", np.logaddexp(-0.5 * (x - 0.2 * z.sum()) ** 2, -20))
 
     assert any("improper" in p for p in mw.sample(model, seed=1).problems)
+
+
+@pytest.mark.parametrize(("weight", "is_missed"), [(0.5, True), (0.001, False)])
+def test_a_spike_too_narrow_to_meet(weight, is_missed):
+    def model():  # With even weights the spike holds 60% of the posterior.
+        b = mw.param("b", dist.Mixture([weight, 1 - weight], dist.Normal(0, np.array([1e-7, 2]))))
+        mw.observe("y", dist.Normal(b + mw.param("a", dist.Normal(0, 0.6)), 0.8), 1.0)
+
+    problems = mw.sample(model, seed=1).problems
+    assert ["spike at b = 0" in problem for problem in problems] == [True] * is_missed

@@ -11,6 +11,7 @@ import numpy as np
 from mixwell.kernels import steps
 from mixwell.kernels.modes.peaks import Peaks
 from mixwell.kernels.modes.scouts import Scouts
+from mixwell.kernels.modes.spikes import narrow_spikes
 from mixwell.kernels.modes.surroundings import NEAR_REACH, REACH, Scan, Setup, Surroundings
 from mixwell.kernels.modes.tails import flat_tails
 from mixwell.native.frame import Integers, Vector
@@ -31,7 +32,7 @@ class ModeSearch(Setup):
             try:
                 around = Surroundings(self, rows, status)
                 if self.scan is None:
-                    return flat_tails(around) or Peaks(around).concerns()
+                    return flat_tails(around) or Peaks(around).concerns() or narrow_spikes(around)
                 for step in self.scan.steps:
                     if isinstance(step, steps.Gradient):
                         given = Surroundings(replace(self, target=step.target), rows, status)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -21,6 +22,8 @@ REACH = 1000.0
 NEAR_REACH = 100.0
 #: A small model's search may cost this many operations.
 LEAST_WORK = 3e6
+#: The most entropy that a standard deviation of 1 allows.
+ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 _LARGEST_DENSE = 40
 _BOX, _PLAIN_BOXES = 2.0, 8
 _MOST_NEGATED = 8
@@ -96,6 +99,17 @@ class Surroundings:
         self.axes = np.asarray(axes, np.float64)
         if not (self.axes if self.axes.ndim == 1 else self.axes.diagonal()).min() > 0:
             raise np.linalg.LinAlgError
+
+    @cached_property
+    def _density(self) -> Callable[[Vector], float]:
+        target = self.setup.target
+        routine = (target.gradient or target.log_density).bind(self.memory)
+        return partial(routine, b=np.empty(self.size))
+
+    def height(self, x: Vector) -> float:
+        """The target's log density, or minus infinity if that fails or is not finite."""
+        value = self._density(x)
+        return value if not self.memory.forgive() and value < math.inf else -math.inf
 
     def some_rows(self, count: int) -> Vector:
         """About this many draws, as a view."""
