@@ -1,7 +1,7 @@
 """A spike at zero that is too narrow for a chain or a climb to meet, as in a mixture prior.
 
-Some draws are carried into it. By Jensen's inequality, their gain in height, against its width,
-bounds its share of the mass from below.
+Some draws are carried into it, and weighed against a normal for where they were. That estimates its
+mass as a multiple of the mass that the chains explored (Gelfand and Dey 1994).
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from mixwell.kernels.modes.surroundings import ENTROPY, LEAST_SHARE, Surroundings
+from mixwell.kernels.modes.surroundings import LEAST_SHARE, Surroundings, amount
 from mixwell.native.frame import Vector
 
 _MOST_ELEMENTS, _CARRIED, _VISITS = 32, 32, 1000
@@ -38,12 +38,15 @@ def narrow_spikes(around: Surroundings) -> list[str]:
         width = next((w for w in widths if top - height(last, k, w) < 1), 0.0)
         draws = around.values[:: -(-len(around.values) // _CARRIED)]
         gains = [height(row, k, width / 2) - height(row, k, row[k]) for row in draws]
-        share = 1 / (1 + np.exp(ENTROPY - np.mean(gains) - np.log(2 * abs(width) / spread)))
+        scores = (draws[:, k] - draws[:, k].mean()) / spread
+        # The width is about a standard deviation of the spike, so the normals' constants cancel.
+        odds = np.exp(gains - scores**2 / 2).mean() * abs(width) / spread
+        share = 1 / (1 + 1 / odds)
         seen = np.abs(around.some_rows(_VISITS)[..., around.setup.columns[k]]) < abs(width)
         if share >= LEAST_SHARE and seen.mean() < 0.1 * share:
             return [
                 f"The chains missed a narrow spike at {around.setup.label(k)} = 0, which holds "
-                f"{min(share, 0.99):.0%} or more of the posterior. Write it with a discrete "
+                f"{amount(share)} of the posterior. Write it with a discrete "
                 "indicator, which is then moved along with its coefficient, or widen the spike."
             ]
     return []

@@ -22,8 +22,6 @@ REACH = 1000.0
 NEAR_REACH = 100.0
 #: A small model's search may cost this many operations.
 LEAST_WORK = 3e6
-#: The most entropy that a standard deviation of 1 allows.
-ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 _LARGEST_DENSE = 40
 _BOX, _PLAIN_BOXES = 2.0, 8
 _MOST_NEGATED = 8

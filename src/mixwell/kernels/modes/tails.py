@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from mixwell.kernels.ascent import Climber
-from mixwell.kernels.modes.surroundings import ENTROPY, LEAST_SHARE, Surroundings
+from mixwell.kernels.modes.surroundings import LEAST_SHARE, Surroundings
 from mixwell.native.frame import Vector
 
 #: A flat tail further down than this would change nothing under any prior that one could mean.
@@ -22,6 +22,7 @@ _PROBES = (16.0, 96.0)  # In standard deviations.
 _MOST_AXES, _MOST_FOLLOWED = 32, 3
 _STRIDE, _RUNGS = 4.0, 24
 _CARRIED, _GRADIENTS = 16, 40
+_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # The most that a standard deviation of 1 allows.
 _LEVEL, _EXTREME = 0.02, 1e100
 
 
@@ -62,7 +63,7 @@ class _Tails:
             return None
         # Between two rungs the density is taken to be that at the lower one.
         lengths = _PROBES[1] * (_STRIDE - 1) * _STRIDE ** np.arange(len(points) - 1)
-        masses = np.log(lengths) - np.maximum(depths[1:], depths[:-1]) - ENTROPY
+        masses = np.log(lengths) - np.maximum(depths[1:], depths[:-1]) - _ENTROPY
         if len(points) == _RUNGS:
             endless = masses[-1] > masses[-2] - _LEVEL
         else:  # A coordinate that is a logarithm runs out of numbers instead.
