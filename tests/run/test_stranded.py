@@ -6,8 +6,9 @@ from support.densities import assert_moments, assert_same_run
 
 import mixwell as mw
 from mixwell import dist
+from mixwell.kernels.chain import Landing
 from mixwell.quantity import Quantity
-from mixwell.run import runner, stranded
+from mixwell.run import pilots, runner, stranded
 
 
 def two_wells(depth):
@@ -24,15 +25,20 @@ def is_rescued(fit):
     return any("minor mode" in note for note in fit.notes)
 
 
-@pytest.fixture(scope="module")
-def rescued():
-    fits = (wells(seed=seed, keep_warmup=True) for seed in range(40))
-    return next(fit for fit in fits if is_rescued(fit))
+@pytest.fixture(scope="module", params=["on landing", "after warm-up"])
+def rescued(request):
+    """A run that needed a rescue, with only one of the two checks at work."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stranded if request.param == "on landing" else pilots, "MOST_ROUNDS", 0)
+        patch.setattr(pilots, "_ENOUGH_DISAGREEING", 0)
+        fits = (wells(seed=seed, keep_warmup=True) for seed in range(40))
+        yield next(fit for fit in fits if is_rescued(fit))
 
 
 def test_a_stranded_chain_warms_up_again_and_the_others_are_untouched(rescued, monkeypatch):
     assert_moments(rescued["x"], 0.5, 0.005)
     monkeypatch.setattr(stranded, "MOST_ROUNDS", 0)
+    monkeypatch.setattr(pilots, "MOST_ROUNDS", 0)
     plain = wells(seed=rescued.seed)
     lost = plain["x"].mean(axis=1) < 0
     assert lost.any() and not plain.converged
@@ -83,3 +89,34 @@ def test_only_a_mode_of_no_mass_is_given_up(heights, spreads, expected):
     log_densities = np.array(heights)[:, None] - 0.5 * (noise**2).sum(axis=2)
     rows = noise * np.array(spreads)[:, None, None]
     assert list(stranded.depths(rows, log_densities, [Quantity("x", (50,))])) == expected
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ((-50, -50), [1]),
+        ((-50, -5), []),  # Low, but wide.
+        ((50, 0), []),  # A spike displaces no other chain.
+        ((50, 50), [0]),
+        ((np.nan, np.nan), []),
+    ],
+)
+def test_a_pilot_is_outclassed_only_in_both_density_and_mass(other, expected):
+    assert pilots.outclassed([Landing(0, 0, 4), Landing(*other, 4)], []) == expected
+
+
+def four_normals(y):
+    mu = mw.param("mu", dist.Ordered(dist.Normal(np.zeros(4), 10)))
+    sd = mw.param("sd", dist.LogNormal(0, 1), shape=4)
+    mw.observe("y", dist.Mixture(np.full(4, 0.25), dist.Normal(mu, sd)), y)
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_mixtures_chains_halt_to_be_compared_whatever_the_length_of_a_leg(chains, monkeypatch):
+    means = np.array([-9.0, -4, 3, 12])
+    data = {"y": np.random.default_rng(1).normal(np.repeat(means, 300))}
+    fit = mw.sample(four_normals, data, chains=chains, draws=100, seed=1, threads=1)
+    assert np.abs(fit["mu"].mean(axis=1) - means).max() < 0.3
+    assert len(fit.record.sampler_settings["state"]["pilots"]) >= 3
+    monkeypatch.setattr("mixwell.run.threads.Threads.leg_seconds", 1e-4)
+    assert_same_run(mw.sample(four_normals, data, chains=chains, draws=100, seed=1), fit)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +70,20 @@ class StepReport:
     description: str
     gradients: int
     evaluations: int
+
+
+class Landing(NamedTuple):
+    """Where warm-up has brought a chain. All is zero unless one gradient step moves everything.
+
+    Attributes:
+        height: The mean log density of the latest draws.
+        mass: The log of the mass around them, up to a constant: the height plus their entropy.
+        size: How many coordinates there are.
+    """
+
+    height: float
+    mass: float
+    size: int
 
 
 class _Link(Frame):
@@ -174,16 +188,30 @@ class Chain:
         """How many scans warm-up has taken."""
         return self._context.scans
 
-    def warm_up(self, limit: int, rows: Vector | None = None, stats: Vector | None = None) -> int:
+    @property
+    def landing(self) -> Landing | None:
+        """Where it has got to, or None while it is too soon to compare that with other chains."""
+        context = self._context
+        is_ready = context.landed or self.warm
+        return Landing(context.height, context.mass, context.size) if is_ready else None
+
+    def warm_up(
+        self,
+        limit: int,
+        rows: Vector | None = None,
+        stats: Vector | None = None,
+        halts: bool = False,
+    ) -> int:
         """Go on with warm-up for at most `limit` scans, and return how many it made.
 
         Args:
             limit: Fewer are made only when warm-up ends, or on `STOP`.
             rows: If given, takes the quantities of each scan.
             stats: If given, takes the statistics of each scan.
+            halts: Also make no more once there is a `landing`.
         """
         done = 0
-        while done < limit and not self.warm:
+        while done < limit and not (self.warm or (halts and self._context.landed)):
             rest = [None if out is None else out[done:] for out in (rows, stats)]
             made = self._run(limit - done, 1, *rest)
             done += made

@@ -41,6 +41,12 @@ class Context(Frame):
     unsettled: int  # How many kernels need more warm-up.
     paused: bool  # A kernel wants Python to act after this scan.
 
+    # Where a gradient kernel that runs alone has got to: see `chain.Landing`.
+    height: float
+    mass: float
+    size: int
+    landed: bool  # Its travel is over, and more warm-up costs more than a look at the others.
+
     # Statistics of the draw being made, in the order of `STATISTICS`.
     lp: float
     diverging: bool

@@ -19,11 +19,10 @@ from mixwell.model.faults import why_impossible
 from mixwell.model.values import given_values
 from mixwell.native.routine import Memory, Routine
 from mixwell.planner.draft import Draft
-from mixwell.planner.pilots import Pilots, sums_over_components
 from mixwell.planner.record import Recorder
 from mixwell.planner.repair import Repair, guess
 from mixwell.planner.target import make_target
-from mixwell.program import Program, Target
+from mixwell.program import Target
 
 Given = Mapping[Buffer, NDArray[np.float64]]
 
@@ -65,11 +64,9 @@ class Starter:
     def __call__(self, memory: Memory, init: Mapping[str, Any]) -> NDArray[np.float64] | None:
         given = given_values(self.draft.model, init)
         if not given:
-            if self._pilots is None:
-                self._disperse(memory)
-            else:
-                self._pilots.start(memory)
-                self.prepare(memory)
+            self._search(memory, {})
+            self._leave_absurdity(memory)
+            self.prepare(memory)
             return None
         self._search(memory, given)
         row = np.empty(sum(quantity.size for quantity in self.recorder.quantities))
@@ -79,22 +76,6 @@ class Starter:
             self.recorder.report.bind(memory)(None, row)
         self.prepare(memory)
         return row
-
-    @cached_property
-    def _pilots(self) -> Pilots | None:
-        draft = self.draft
-        target = getattr(draft.steps[0], "target", None) if draft.whole and draft.search else None
-        if target is None or target.size < 2 or len(draft.steps) > 1:
-            return None
-        if not (draft.has_mixture or any(map(sums_over_components, draft.model.factors))):
-            return None
-        program = Program(draft.state.size, draft.steps, (), self, self.recorder.record, None)
-        return Pilots(program, target, self._disperse)
-
-    def _disperse(self, memory: Memory) -> None:
-        self._search(memory, {})
-        self._leave_absurdity(memory)
-        self.prepare(memory)
 
     def prepare(self, memory: Memory) -> None:
         """Fill the rest of a state whose unknowns are there."""

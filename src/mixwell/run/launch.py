@@ -13,7 +13,7 @@ import numpy as np
 from mixwell.errors import StorageError
 from mixwell.results import Record
 from mixwell.results.layout import Layout
-from mixwell.run import stopping, stranded
+from mixwell.run import pilots, stopping, stranded
 from mixwell.run.job import Job
 from mixwell.run.ledger import Ledger
 from mixwell.run.pool import Pool
@@ -52,6 +52,8 @@ def begin(job: Job, settings: Settings, init: Any, means: Means) -> Outcome:
         state = State(settings.draws or stopping.FIRST_CHECK, open_ended, may_restart=open_ended)
         if settings.warmup is None and not any(starts):
             state = replace(state, rescues_left=stranded.MOST_ROUNDS)
+        if (settings.warmup is None or job.program.is_mixture) and not any(starts):
+            state = replace(state, pilots_left=pilots.MOST_ROUNDS)
         ledger.check(settings.chains, state.goal, sum(q.size for q in quantities) + 1)
         pool = _pool(job, settings, means, held)
         job.fingerprints  # noqa: B018 - Hashing the data is part of the time to compile.

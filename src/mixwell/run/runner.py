@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from mixwell.errors import MixwellError, MixwellWarning, SamplingError
+from mixwell.kernels.chain import Landing
 from mixwell.native.frame import Vector
 from mixwell.results import Record, Verdict
-from mixwell.run import stopping, stranded
+from mixwell.run import pilots, stopping, stranded
 from mixwell.run.job import Job
 from mixwell.run.ledger import Ledger, Statistics, TooLargeError
 from mixwell.run.pool import Pool
@@ -118,10 +119,38 @@ class Runner:
             self.progress.show("scans of warm-up", least, self.settings.warmup)
         else:
             self.progress.show(f"Warming up: {least:,} scans a chain")
-        legs = self._advance([Order("warm_up", self.pool.warm_up_seconds)] * self.settings.chains)
+        order = Order("warm_up", self.pool.warm_up_seconds, halts=state.pilots_left > 0)
+        legs = self._advance([order] * self.settings.chains)
         kept = state.warmup_draws_with(legs) if self.settings.keep_warmup else None
         state = state.after(legs, warmup_draws=kept)
+        landings = [leg.landing for leg in legs if leg.landing]
+        if order.halts and len(landings) == len(legs):
+            state = self._compare(state, landings)
         self.state = stopping.after_warm_up(state) if state.warm else state
+
+    def _compare(self, state: State, landings: Sequence[Landing]) -> State:
+        """Start again the chains that have landed in minor modes, or one as a further pilot."""
+        earlier = [Landing(*pilot) for pilot in state.pilots]
+        lost = pilots.outclassed(landings, earlier)
+        if not lost and pilots.are_enough([*landings, *earlier], self.job.program.is_mixture):
+            return replace(state, pilots_left=0)
+        return self._start_again(
+            state,
+            lost or [0],
+            pilots_left=state.pilots_left - 1,
+            pilots=[*earlier, *(landings[chain] for chain in lost or [0])],
+            rescues=[pilots.NOTE] if lost else state.rescues,
+        )
+
+    def _start_again(self, state: State, chains: list[int], **changes: Any) -> State:
+        """The other chains are warm or have landed, so they stay as they are."""
+        orders = [
+            Order("start") if chain in chains else Order("warm_up", halts=True)
+            for chain in range(self.settings.chains)
+        ]
+        legs = self._advance(orders, state=state)
+        self._pace = 1.0
+        return state.after_restart(legs, chains, **changes)
 
     def _sample(self) -> None:
         state = self.state
@@ -152,14 +181,17 @@ class Runner:
         rows, stats = np.array([leg.rows for leg in trial]), np.array([leg.stats for leg in trial])
         depths = stranded.depths(rows, stats[..., column], quantities)
         if depths:
-            # The other chains are warm, so they stay as they are.
-            legs = self._advance([Order("start" if c in depths else "warm_up") for c in chains])
-            self.state = stranded.rescued(state, legs, depths)
-            self._pace = 1.0
+            notes, left = [*state.rescues, stranded.note(depths)], state.rescues_left - 1
+            self.state = self._start_again(state, list(depths), rescues=notes, rescues_left=left)
         return bool(depths)
 
-    def _advance(self, orders: list[Order], out: tuple[Vector, Vector] | None = None) -> list[Leg]:
-        state, began = self.state, time.perf_counter()
+    def _advance(
+        self,
+        orders: list[Order],
+        out: tuple[Vector, Vector] | None = None,
+        state: State | None = None,
+    ) -> list[Leg]:
+        state, began = state or self.state, time.perf_counter()
         legs = self.pool.advance(orders, state.checkpoints or [None] * len(orders), out)
         for leg in legs:
             if leg.error is not None:

@@ -37,8 +37,10 @@ class State:
         goal: How many draws a chain to have at the end, or at the next check.
         open_ended: Whether to check the draws at the goal, and go on until they are reliable.
         may_restart: Whether divergences may start the kept draws afresh.
+        pilots_left: How often chains that land in a minor mode may yet be started again.
+        pilots: The landings of those that were.
         rescues_left: How often chains that are stranded after warm-up may yet be started again.
-        rescues: What was found each time that they were.
+        rescues: What was found when chains were started again.
         abandoned: The work, gradients and evaluations of the warm-ups that were given up then.
         draws: How many a chain had kept at the checkpoints.
         checks: The length and the smallest ESS at each check so far.
@@ -58,6 +60,8 @@ class State:
     goal: int
     open_ended: bool
     may_restart: bool
+    pilots_left: int = 0
+    pilots: Sequence[Sequence[Any]] = ()
     rescues_left: int = 0
     rescues: Sequence[str] = ()
     abandoned: Sequence[float] = (0, 0, 0)
@@ -116,6 +120,18 @@ class State:
             **changes,
         )
         return replace(state, warm_states=state.states) if state.warm and not self.warm else state
+
+    def after_restart(self, legs: Sequence[Leg], chains: Sequence[int], **changes: Any) -> State:
+        """The state once some chains have given up their warm-up, and started again."""
+        starts = np.array(self.starts)
+        starts[chains] = [legs[chain].rows[0] for chain in chains]
+        warmup_draws = self.warmup_draws
+        if warmup_draws is not None:
+            warmup_draws = warmup_draws[:, : max(leg.warmup_scans for leg in legs)].copy()
+            warmup_draws[chains] = np.nan
+        abandoned = np.subtract((self.work, self.gradients, self.evaluations), spending(legs))
+        state = replace(self, abandoned=abandoned.tolist())
+        return state.after(legs, starts=starts, warmup_draws=warmup_draws, **changes)
 
     def warmup_draws_with(self, legs: Sequence[Leg]) -> Vector:
         """The draws of warm-up with those of one more leg. Shorter chains end in NaN."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from mixwell.native.frame import Vector
 from mixwell.quantity import Quantity
 from mixwell.results.layout import Layout
 from mixwell.results.verdict import name_chains
-from mixwell.run.state import State, spending
-from mixwell.run.worker import Leg
 
 #: How often stranded chains are started again in one run.
 MOST_ROUNDS = 3
@@ -63,27 +60,12 @@ def depths(rows: Vector, log_densities: Vector, quantities: Sequence[Quantity]) 
     return found
 
 
-def rescued(state: State, legs: Sequence[Leg], found: Mapping[int, float]) -> State:
-    """The state once the chains that `depths` found have started again, in these legs."""
-    chains = list(found)
-    starts = np.array(state.starts)
-    starts[chains] = [legs[chain].rows[0] for chain in chains]
-    warmup_draws = state.warmup_draws
-    if warmup_draws is not None:
-        warmup_draws = warmup_draws[:, : max(leg.warmup_scans for leg in legs)].copy()
-        warmup_draws[chains] = np.nan
-    note = (
-        f"Warm-up left {name_chains(chains)} in a minor mode, whose log density is "
+def note(found: Mapping[int, float]) -> str:
+    """What to tell of the chains that `depths` found."""
+    return (
+        f"Warm-up left {name_chains(list(found))} in a minor mode, whose log density is "
         f"{min(found.values()):,.0f} below the other chains'. That warm-up was discarded, and made "
         "again from a fresh start."
-    )
-    abandoned = np.subtract((state.work, state.gradients, state.evaluations), spending(legs))
-    return replace(state, abandoned=abandoned.tolist()).after(
-        legs,
-        starts=starts,
-        warmup_draws=warmup_draws,
-        rescues=[*state.rescues, note],
-        rescues_left=state.rescues_left - 1,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixwell.errors import MixwellError, SamplingError, StorageError
-from mixwell.kernels.chain import Chain, StepReport
+from mixwell.kernels.chain import Chain, Landing, StepReport
 from mixwell.native.frame import Vector
 from mixwell.native.routine import STOP, Memory
 from mixwell.program import Program
@@ -32,12 +32,14 @@ class Order:
 
     Attributes:
         seconds: For about how long to warm up. The draws do not depend on it.
+        halts: Warm up no further than to a landing.
         draws: How many to keep.
         init: The values to start from.
     """
 
     action: Literal["start", "warm_up", "sample", "retry"]
     seconds: float = 0.0
+    halts: bool = False
     draws: int = 0
     init: Mapping[str, Any] = field(default_factory=dict)
 
@@ -58,6 +60,7 @@ class Leg:
     stats: Vector | None = None
     checkpoint: Checkpoint | None = None
     warm: bool = False
+    landing: Landing | None = None
     scans: int = 0
     seconds: float = 0.0
     work: float = 0.0
@@ -96,7 +99,7 @@ class Worker:
             if order.action == "start":
                 self._start(leg, order.init)
             elif order.action == "warm_up":
-                self._warm_up(leg, began + order.seconds)
+                self._warm_up(leg, began + order.seconds, order.halts)
             elif order.action == "sample":
                 self._sample(leg, order.draws, out)
             else:
@@ -111,6 +114,7 @@ class Worker:
         leg.checkpoint = self._checkpoint = self._snapshot(order.action != "start")
         leg.warm, leg.work, leg.warmup_scans = chain.warm, chain.work, chain.warmup_scans
         leg.statistics, leg.reports = tuple(chain.statistics), chain.reports()
+        leg.landing = chain.landing
         return leg
 
     def stop(self) -> None:
@@ -127,12 +131,12 @@ class Worker:
             self.program.record.bind(memory)(None, row := np.empty(self.width))
         leg.rows = row[None]
 
-    def _warm_up(self, leg: Leg, deadline: float) -> None:
+    def _warm_up(self, leg: Leg, deadline: float, halts: bool) -> None:
         chain, parts = self.chain, [leg.rows]
-        while not (chain.warm or self.memory.status[STOP]):
+        while not (chain.warm or (halts and chain.landing) or self.memory.status[STOP]):
             began, stride = time.perf_counter(), self._stride
             rows = np.empty((stride, self.width)) if self.settings.keep_warmup else None
-            made = chain.warm_up(stride, rows)
+            made = chain.warm_up(stride, rows, halts=halts)
             leg.scans += made
             if rows is not None:
                 parts.append(rows[:made])

@@ -43,6 +43,8 @@ MOST_RELAPSES = 6
 TRIAL_WINDOW = 40
 #: A longer path is tried while a draw is worth less than this share of an independent one.
 SLOW = 0.2
+#: A chain that has spent fewer operations is not held up for a comparison with the others.
+WORTH_A_HALT = 2e6
 
 
 class Schedule(Frame):
@@ -63,6 +65,7 @@ class Schedule(Frame):
     window_moves: int
     divergences: int
     climb: float
+    heights: float  # The sum of the window's log densities.
     highest: float  # The log density, by the time that learning began.
     relapses: int  # How often learning has gone back to travelling.
 
@@ -204,6 +207,19 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
 
 
 @inline
+def weigh(system: Hamiltonian, schedule: Schedule) -> None:
+    """Say how much mass lies here. The diagonal scale gives the entropy, correlations and all."""
+    target, fitter = system.target, schedule.fitter
+    context = target.context
+    context.height = context.mass = schedule.heights / schedule.window_draws
+    context.size = target.size
+    for i in range(target.size):
+        context.mass += math.log(fitter.trial.scale[i])
+    if not context.landed and schedule.cost * target.density.calls > WORTH_A_HALT:
+        context.landed = context.paused = True
+
+
+@inline
 def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bool) -> None:
     fitter, stream = schedule.fitter, system.target.context.stream
     travelling = tuning.stage == TRAVEL
@@ -211,8 +227,10 @@ def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bo
     rows = max(rows // 2, min(rows, 2 * fitter.size)) if travelling else rows - rows // 5
     rows = min(max(rows, schedule.window_moves), fitter.stored, fitter.capacity)
     refit(fitter, system.metric, system.warp, stream, rows, travelling)
-    if tuning.is_default and not (travelling or fitter.centred):
-        refit_warp(fitter, system.metric, system.warp, stream, rows)
+    if not (travelling or fitter.centred):
+        weigh(system, schedule)
+        if tuning.is_default:
+            refit_warp(fitter, system.metric, system.warp, stream, rows)
     renew(system)
     tuning.updates = min(tuning.updates, 12)
     if travelling or fitter.loss < 0.5 * fitter.former_loss:
@@ -240,6 +258,9 @@ def adapt(system: Hamiltonian, tuning: Tuning, schedule: Schedule, acceptance: f
         renew(system)
         set_out(system, tuning, schedule)
         return
+    schedule.heights = system.current[DENSITY] + (
+        schedule.heights if schedule.window_draws else 0.0
+    )
     schedule.window_draws += 1
     schedule.divergences += system.diverged and schedule.window_draws > 8
     schedule.fitter.credit += (4.0 if system.saturated else 0.5) * schedule.cost * system.steps

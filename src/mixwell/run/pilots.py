@@ -1,0 +1,46 @@
+"""Comparing where the chains have landed, early in warm-up, to keep them out of minor modes.
+
+A mixture or a differential equation has local modes with next to no mass, and a chain that falls
+into one never leaves. The start of each chain's warm-up serves as a pilot run for all of them.
+Modes whose mass is anywhere near the best one's are not passed over, so that the chains still
+disagree where there is something to disagree about.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from mixwell.kernels.chain import Landing
+
+#: How often chains are started again in one run.
+MOST_ROUNDS = 20
+#: A mixture gets at least this many pilots, and any posterior the second number if they disagree.
+_ENOUGH_AGREEING, _ENOUGH_DISAGREEING = 4, 10
+_NEGLIGIBLE = 8.0  # In log mass, beyond the error of the estimates.
+
+NOTE = (
+    "Some starts led to a minor mode, with next to no mass. Those chains began their warm-up "
+    "again from fresh starts."
+)
+
+
+def outclassed(current: Sequence[Landing], earlier: Sequence[Landing]) -> list[int]:
+    """The chains that some pilot, current or earlier, far exceeds in both density and mass."""
+    return [
+        chain
+        for chain, own in enumerate(current)
+        if any(_exceeds(other, own) for other in (*current, *earlier))
+    ]
+
+
+def are_enough(pilots: Sequence[Landing], is_mixture: bool) -> bool:
+    """Whether to believe that these pilots have seen the best mode."""
+    if outclassed(pilots, ()):
+        return len(pilots) >= _ENOUGH_DISAGREEING
+    return len(pilots) >= _ENOUGH_AGREEING or not is_mixture
+
+
+def _exceeds(high: Landing, low: Landing) -> bool:
+    error = 3 * math.sqrt(low.size)
+    return high.height - low.height > error and high.mass - low.mass > _NEGLIGIBLE + error
