@@ -79,7 +79,7 @@ class Program:
         portable: False if it calls Python code whose results depend on more than its arguments and
             the chain's generator. Its chains are then not moved to other processes unasked.
         routines: What the Python functions here bind, so that it is compiled along with the steps.
-        is_mixture: It is likely to have minor modes, so one chain's word for the best is not taken.
+        least_pilots: How many starts to try, at the least, in search of the best mode.
     """
 
     state_size: int
@@ -93,4 +93,4 @@ class Program:
     audit: Audit | None = None
     portable: bool = True
     routines: Sequence[Routine] = ()
-    is_mixture: bool = False
+    least_pilots: int = 1

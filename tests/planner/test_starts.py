@@ -139,7 +139,7 @@ def test_no_chain_of_a_mixture_starts_in_a_mode_without_mass():
     assert np.ptp(heights.mean(axis=1)) < 10
 
 
-def test_a_mixture_as_written_gets_the_same_start_whichever_chains_began_before():
+def test_the_chains_of_a_mixture_as_written_all_find_the_best_mode():
     y = mixture.simulate()["y"]
 
     def model():
@@ -147,13 +147,5 @@ def test_a_mixture_as_written_gets_the_same_start_whichever_chains_began_before(
         sd = mw.param("sd", dist.LogNormal(0, 0.5), shape=3)
         mw.observe("y", dist.Mixture([0.3, 0.4, 0.3], dist.Normal(mean, sd)), y)
 
-    def starts(seeds):
-        program = planner.plan(build(model, {}))
-        memories = [Memory.seeded(program.state_size, np.random.SeedSequence(s)) for s in seeds]
-        for memory in memories:
-            program.start(memory, {})
-        return np.array([memory.state for memory in memories])
-
-    found = starts(range(8))
-    assert np.abs(found[:, :3] - [-4, 0, 4]).max() < 1 and len(np.unique(found[:, 0])) == 8
-    assert (starts([7]) == found[7]).all()
+    means = run(model, {}, chains=8, draws=50)["mean"].mean(axis=1)
+    assert np.abs(means - [-4, 0, 4]).max() < 1

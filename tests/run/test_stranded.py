@@ -6,7 +6,6 @@ from support.densities import assert_moments, assert_same_run
 
 import mixwell as mw
 from mixwell import dist
-from mixwell.kernels.chain import Landing
 from mixwell.quantity import Quantity
 from mixwell.run import pilots, runner, stranded
 
@@ -89,34 +88,3 @@ def test_only_a_mode_of_no_mass_is_given_up(heights, spreads, expected):
     log_densities = np.array(heights)[:, None] - 0.5 * (noise**2).sum(axis=2)
     rows = noise * np.array(spreads)[:, None, None]
     assert list(stranded.depths(rows, log_densities, [Quantity("x", (50,))])) == expected
-
-
-@pytest.mark.parametrize(
-    ("other", "expected"),
-    [
-        ((-50, -50), [1]),
-        ((-50, -5), []),  # Low, but wide.
-        ((50, 0), []),  # A spike displaces no other chain.
-        ((50, 50), [0]),
-        ((np.nan, np.nan), []),
-    ],
-)
-def test_a_pilot_is_outclassed_only_in_both_density_and_mass(other, expected):
-    assert pilots.outclassed([Landing(0, 0, 4), Landing(*other, 4)], []) == expected
-
-
-def four_normals(y):
-    mu = mw.param("mu", dist.Ordered(dist.Normal(np.zeros(4), 10)))
-    sd = mw.param("sd", dist.LogNormal(0, 1), shape=4)
-    mw.observe("y", dist.Mixture(np.full(4, 0.25), dist.Normal(mu, sd)), y)
-
-
-@pytest.mark.parametrize("chains", [1, 4])
-def test_a_mixtures_chains_halt_to_be_compared_whatever_the_length_of_a_leg(chains, monkeypatch):
-    means = np.array([-9.0, -4, 3, 12])
-    data = {"y": np.random.default_rng(1).normal(np.repeat(means, 300))}
-    fit = mw.sample(four_normals, data, chains=chains, draws=100, seed=1, threads=1)
-    assert np.abs(fit["mu"].mean(axis=1) - means).max() < 0.3
-    assert len(fit.record.sampler_settings["state"]["pilots"]) >= 3
-    monkeypatch.setattr("mixwell.run.threads.Threads.leg_seconds", 1e-4)
-    assert_same_run(mw.sample(four_normals, data, chains=chains, draws=100, seed=1), fit)

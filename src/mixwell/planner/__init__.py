@@ -27,8 +27,8 @@ from mixwell.planner.discrete.sweeps import sweep_discrete
 from mixwell.planner.draft import Draft
 from mixwell.planner.forward import draw_forward
 from mixwell.planner.kept import concerns_of
-from mixwell.planner.mixtures import is_mixture
 from mixwell.planner.noisy import sample_noisy
+from mixwell.planner.pilots import least_pilots
 from mixwell.planner.record import Recorder
 from mixwell.planner.scouting import scouting
 from mixwell.planner.starts import Starter
@@ -112,7 +112,7 @@ def _finished(draft: Draft, keep: Sequence[str] | None, may_scout: bool) -> Prog
         (*draft.rows, *_missing_rows(draft.model)),
         concerns=concerns_of(draft, recorder, search),
         routines=(*starter.routines, *draft.routines),
-        is_mixture=is_mixture(draft),
+        least_pilots=least_pilots(draft),
         **draft.extras,
     )
 

@@ -64,8 +64,7 @@ class Starter:
     def __call__(self, memory: Memory, init: Mapping[str, Any]) -> NDArray[np.float64] | None:
         given = given_values(self.draft.model, init)
         if not given:
-            self._search(memory, {})
-            self._leave_absurdity(memory)
+            self._disperse(memory)
             self.prepare(memory)
             return None
         self._search(memory, given)
@@ -82,21 +81,32 @@ class Starter:
         for prepare in self.draft.preparations:
             prepare(memory)
 
-    def _leave_absurdity(self, memory: Memory) -> None:
-        """Climb until the going gets slow, and stay there only if the start was far below.
-
-        One predictor in large units can put every uniform point where no trajectory can move.
-        """
+    def _disperse(self, memory: Memory) -> None:
         target = self.draft.target
         if self.draft.search is None or target is None or target.gradient is None:
+            self._search(memory, {})
             return
-        target.pull.bind(memory)(None, x := np.empty(target.size))
         climber = Climber(target, memory, np.zeros(target.size), np.ones(target.size))
-        [before], [slope] = climber.measure(x[None])
-        if np.abs(slope).max(initial=0) > _ABSURD:
+        push, pull = target.push.bind(memory), target.pull.bind(memory)
+
+        def measured() -> tuple[NDArray[np.float64], float, float]:
+            pull(None, x := np.empty(target.size))
+            [height], [slope] = climber.measure(x[None])
+            return x, height, np.abs(slope).max(initial=0)
+
+        before = -math.inf
+        if target is self.target and not self.discrete:  # One call tries all the candidates.
+            points = memory.generator.uniform(-_RADIUS, _RADIUS, (_CANDIDATES, target.size))
+            push(points[climber.measure(points)[0].argmax()])
+            x, before, steepest = measured()
+        if before == -math.inf:
+            self._search(memory, {})
+            x, before, steepest = measured()
+        # One predictor in large units can put every uniform point where no trajectory can move.
+        if steepest > _ABSURD:
             [x], [after] = climber.climb(x[None], _MOST_GRADIENTS, 10.0 + target.size)
             if after > before + _ABSURD and memory.error is None:
-                target.push.bind(memory)(x)
+                push(x)
 
     def _impose(self, memory: Memory, given: Given) -> None:
         for buffer, values in given.items():

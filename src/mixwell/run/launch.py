@@ -52,7 +52,7 @@ def begin(job: Job, settings: Settings, init: Any, means: Means) -> Outcome:
         state = State(settings.draws or stopping.FIRST_CHECK, open_ended, may_restart=open_ended)
         if settings.warmup is None and not any(starts):
             state = replace(state, rescues_left=stranded.MOST_ROUNDS)
-        if (settings.warmup is None or job.program.is_mixture) and not any(starts):
+        if (settings.warmup is None or job.program.least_pilots > 1) and not any(starts):
             state = replace(state, pilots_left=pilots.MOST_ROUNDS)
         ledger.check(settings.chains, state.goal, sum(q.size for q in quantities) + 1)
         pool = _pool(job, settings, means, held)

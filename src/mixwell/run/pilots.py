@@ -15,8 +15,8 @@ from mixwell.kernels.chain import Landing
 
 #: How often chains are started again in one run.
 MOST_ROUNDS = 20
-#: A mixture gets at least this many pilots, and any posterior the second number if they disagree.
-_ENOUGH_AGREEING, _ENOUGH_DISAGREEING = 4, 10
+#: At least this many starts are tried once two have disagreed.
+_ENOUGH_DISAGREEING = 10
 _NEGLIGIBLE = 8.0  # In log mass, beyond the error of the estimates.
 
 NOTE = (
@@ -34,11 +34,9 @@ def outclassed(current: Sequence[Landing], earlier: Sequence[Landing]) -> list[i
     ]
 
 
-def are_enough(pilots: Sequence[Landing], is_mixture: bool) -> bool:
-    """Whether to believe that these pilots have seen the best mode."""
-    if outclassed(pilots, ()):
-        return len(pilots) >= _ENOUGH_DISAGREEING
-    return len(pilots) >= _ENOUGH_AGREEING or not is_mixture
+def still_wanted(pilots: Sequence[Landing], least: int) -> int:
+    """How many more pilots it takes to believe that the best mode has been seen."""
+    return max(least, _ENOUGH_DISAGREEING if outclassed(pilots, ()) else 0) - len(pilots)
 
 
 def _exceeds(high: Landing, low: Landing) -> bool:

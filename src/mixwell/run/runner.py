@@ -129,16 +129,17 @@ class Runner:
         self.state = stopping.after_warm_up(state) if state.warm else state
 
     def _compare(self, state: State, landings: Sequence[Landing]) -> State:
-        """Start again the chains that have landed in minor modes, or one as a further pilot."""
+        """Start again the chains that have landed in minor modes, or some as further pilots."""
         earlier = [Landing(*pilot) for pilot in state.pilots]
         lost = pilots.outclassed(landings, earlier)
-        if not lost and pilots.are_enough([*landings, *earlier], self.job.program.is_mixture):
+        wanted = pilots.still_wanted([*landings, *earlier], self.job.program.least_pilots)
+        if not (again := lost or list(range(min(wanted, len(landings))))):
             return replace(state, pilots_left=0)
         return self._start_again(
             state,
-            lost or [0],
+            again,
             pilots_left=state.pilots_left - 1,
-            pilots=[*earlier, *(landings[chain] for chain in lost or [0])],
+            pilots=[*earlier, *(landings[chain] for chain in again)],
             rescues=[pilots.NOTE] if lost else state.rescues,
         )
 

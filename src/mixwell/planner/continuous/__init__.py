@@ -72,9 +72,13 @@ def plan_continuous(
 
 def search_for(factors: Sequence[Factor]) -> Callable[..., ModeSearch]:
     """Makes the search for other modes, reaching as far as is safe for these factors."""
+    return partial(ModeSearch, reach=NEAR_REACH if calls_out(factors) else REACH)
+
+
+def calls_out(factors: Sequence[Factor]) -> bool:
+    """Whether they call a numerical solver or a Python function."""
     statements = statements_behind(log_density_of(factors).reads)
-    calls = any(isinstance(statement, Call) for statement in statements)
-    return partial(ModeSearch, reach=NEAR_REACH if calls else REACH)
+    return any(isinstance(statement, Call) for statement in statements)
 
 
 def _in_one_step(

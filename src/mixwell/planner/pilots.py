@@ -1,4 +1,4 @@
-"""Whether a posterior is that of a mixture, which has a local mode for each poor sharing out."""
+"""How many starts to try before believing that the best mode has been seen."""
 
 from __future__ import annotations
 
@@ -7,15 +7,24 @@ from mixwell.distributions import Mixture
 from mixwell.ir.graph import is_live, statements_behind, upstream
 from mixwell.kernels import steps
 from mixwell.model import Factor
+from mixwell.model.externals import externals_of
+from mixwell.planner.continuous import calls_out
 from mixwell.planner.draft import Draft
 
+#: A mixture has a local mode for each poor way to share out the data. Poor starts seldom agree.
+_FOR_A_MIXTURE = 4
+#: A differential equation has one where all is put down to noise, and most starts can lead there.
+_FOR_A_SOLVER = 12
 
-def is_mixture(draft: Draft) -> bool:
-    """Whether one gradient step moves all, and the planner or the user sums out components."""
-    if len(draft.steps) != 1 or not isinstance(step := draft.steps[0], steps.Gradient):
-        return False
-    is_summed = draft.has_mixture or any(map(_sums_over_components, draft.model.factors))
-    return is_summed and step.target.size > 1
+
+def least_pilots(draft: Draft) -> int:
+    """More than one if a single gradient step moves a posterior that is prone to minor modes."""
+    step, factors = draft.steps[0] if len(draft.steps) == 1 else None, draft.model.factors
+    if not isinstance(step, steps.Gradient) or step.target.size < 2:
+        return 1
+    if calls_out(factors) and not externals_of(draft.model, factors):
+        return _FOR_A_SOLVER
+    return _FOR_A_MIXTURE if draft.has_mixture or any(map(_sums_over_components, factors)) else 1
 
 
 def _sums_over_components(factor: Factor) -> bool:
