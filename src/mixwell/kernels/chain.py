@@ -73,7 +73,9 @@ class StepReport:
 
 
 class Landing(NamedTuple):
-    """Where warm-up has brought a chain. All is zero unless one gradient step moves everything.
+    """Where warm-up has brought a chain.
+
+    All is zero unless one gradient step moves everything, on a target with no tuned figures.
 
     Attributes:
         height: The mean log density of the latest draws.

@@ -21,7 +21,7 @@ from mixwell.kernels.adaptation.dynamics import (
     draw_path,
     gauge,
 )
-from mixwell.kernels.adaptation.schedule import FIRST_WINDOW, Schedule, adapt, begin
+from mixwell.kernels.adaptation.schedule import FIRST_WINDOW, RETUNES, Schedule, adapt, begin
 from mixwell.kernels.adaptation.window import Fitter, fitter
 from mixwell.kernels.contract import Kernel, Setting, call, is_stale, leave, pull
 from mixwell.kernels.hamiltonian import (
@@ -45,7 +45,6 @@ from mixwell.native.frame import Frame, Vector, padded, vector
 from mixwell.native.jit import entry
 
 DEEPEST = 20
-RETUNES = 2
 
 
 class Sampler(Frame):
@@ -131,14 +130,14 @@ class GradientKernel(Kernel):
     def thaw(self) -> None:
         super().thaw()
         size = self.target.size
-        ring = fitter(size, centred=not self.setting.alone)
+        ring = fitter(size, centred=not self.setting.alone, cost=self.cost)
         has_own_ring = ring.centred and self.target.retune is not None
         self.sampler.schedule = Schedule(
             fitter=ring,
             gauge=gauge(size),
-            cost=self.cost,
             before=point(size),
             positions=vector(size, ring.capacity if has_own_ring else 0),
+            weighs=self.target.retune is None,
             retunes=0 if self.target.retune is None else RETUNES,
         )
 

@@ -20,7 +20,7 @@ _FOR_A_SOLVER = 12
 def least_pilots(draft: Draft) -> int:
     """More than one if a single gradient step moves a posterior that is prone to minor modes."""
     step, factors = draft.steps[0] if len(draft.steps) == 1 else None, draft.model.factors
-    if not isinstance(step, steps.Gradient) or step.target.size < 2:
+    if not isinstance(step, steps.Gradient) or step.target.size < 2 or step.target.retune:
         return 1
     if calls_out(factors) and not externals_of(draft.model, factors):
         return _FOR_A_SOLVER

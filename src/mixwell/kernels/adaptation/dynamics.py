@@ -133,9 +133,11 @@ def note(gauge: Gauge, system: Hamiltonian, before: Vector) -> None:
 def effective_share(gauge: Gauge, size: int) -> float:
     """Effective draws per draw of the slowest coordinate, from its correlation at lag one."""
     least = 0.75  # Tails mix no better than about this, however the middle leaps.
+    # Among many noisy estimates, the least is too low.
+    lift = math.exp(math.sqrt(0.5 * math.log(max(1.0, 0.1 * size)) / gauge.draws))
     for i in range(size):
         variance = gauge.squares[i] / gauge.seen - (gauge.sums[i] / gauge.seen) ** 2
-        change = 0.5 * gauge.leaps[i] / (gauge.draws * variance) if variance > 0.0 else 0.0
+        change = 0.5 * lift * gauge.leaps[i] / (gauge.draws * variance) if variance > 0.0 else 0.0
         if change < 1.0:
             least = min(least, change / (2.0 - change))
     return least

@@ -9,7 +9,12 @@ from __future__ import annotations
 
 import math
 
-from mixwell.kernels.adaptation.matrices import orthogonalise, orthonormalise, scatter_factor
+from mixwell.kernels.adaptation.matrices import (
+    orthogonalise,
+    orthonormalise,
+    scatter_factor,
+    transpose,
+)
 from mixwell.kernels.adaptation.window import Fitter, as_moves, fit_scale, gather
 from mixwell.kernels.metric import (
     DENSE,
@@ -119,9 +124,7 @@ def fit_dense(fitter: Fitter, count: int) -> bool:
     trial.form, trial.rank = DENSE, size
     copy(trial.columns, fitter.factors, size * width)
     copy(trial.inverse, shifted(fitter.factors, 3 * size * width), size * width)
-    for i in range(size):
-        for j in range(size):
-            trial.rows[i * width + j] = trial.columns[j * width + i]
+    transpose(trial.rows, trial.columns, size, width)
     return True
 
 
@@ -191,17 +194,26 @@ def afford(fitter: Fitter, operations: float) -> bool:
 
 
 @jit
+def dense_bar(fitter: Fitter, metric: Metric) -> float:
+    """The share of a metric's loss that a dense bend must get under, to pay for its products."""
+    if metric.form == DENSE:
+        return 1.0 / WORTHWHILE
+    return WORTHWHILE / (1.0 + max(fitter.size / 200.0, fitter.size**2 / fitter.cost))
+
+
+@jit
 def refit(
     fitter: Fitter, metric: Metric, warp: Warp, stream: Stream, count: int, travelling: bool
 ) -> None:
     """Make `metric` the best that the latest `count` rows support."""
     trial, size = fitter.trial, fitter.size
+    fitter.count = 0
     if count < 4:
         return
     gather(fitter, warp, count)
     if travelling:
         count = as_moves(fitter, count)
-    older = count - count // 3
+    fitter.count, older = count, count - count // 3
     fit_scale(fitter, metric.scale, count, travelling or fitter.centred)
     fitter.former_loss = judge(fitter, metric, older, count)
     trial.form, trial.rank = DIAGONAL, 0
@@ -222,8 +234,7 @@ def refit(
         operations = 0.0 if size <= SMALL else (80.0 * size + 8.0 * count) * size * size
         if afford(fitter, operations) and fit_dense(fitter, older):
             loss = judge(fitter, trial, older, count)
-            bar = 1.0 / WORTHWHILE if metric.form == DENSE else WORTHWHILE / (1.0 + size / 200.0)
-            if loss < bar * best and fit_dense(fitter, count):
+            if loss < dense_bar(fitter, metric) * best and fit_dense(fitter, count):
                 assign(metric, trial)
                 best = loss
     judge(fitter, metric, 0, count)

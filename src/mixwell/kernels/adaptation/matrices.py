@@ -24,9 +24,15 @@ def scatter_factor(out: Vector, rows: Vector, count: int, size: int, width: int)
     for i in range(size):
         combine(shifted(out, i * width), shifted(rows, i), width, rows, count, width)
         trace += out[i * width + i]
+    return factorise(out, RIDGE * trace / size, size, width)
+
+
+@jit
+def factorise(out: Vector, ridge: float, size: int, width: int) -> bool:
+    """Replace a symmetric matrix plus a ridge by its upper Cholesky factor, if it has one."""
     for i in range(size):
         row = shifted(out, i * width)
-        row[i] += RIDGE * trace / size
+        row[i] += ridge
         if not 0.0 < row[i] < math.inf:
             return False
         for j in range(i):
@@ -35,6 +41,24 @@ def scatter_factor(out: Vector, rows: Vector, count: int, size: int, width: int)
         for j in range(i + 1, size):
             add_scaled(shifted(out, j * width), -row[j], row, width)
     return True
+
+
+@inline
+def invert_upper(out: Vector, upper: Vector, size: int, width: int) -> None:
+    """The inverse of an upper triangular matrix."""
+    for i in range(size - 1, -1, -1):
+        row, diagonal = shifted(out, i * width), i * width + i
+        combine(row, shifted(upper, diagonal + 1), 1, shifted(row, width), size - 1 - i, width)
+        row[i] = -1.0
+        rescale(row, -1.0 / upper[diagonal], width)
+
+
+@jit
+def transpose(out: Vector, rows: Vector, size: int, width: int) -> None:
+    """The transpose of a square matrix."""
+    for i in range(size):
+        for j in range(size):
+            out[i * width + j] = rows[j * width + i]
 
 
 @inline

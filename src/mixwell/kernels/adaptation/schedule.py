@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 
+from mixwell.kernels.adaptation.curvature import refit_curvature
 from mixwell.kernels.adaptation.dynamics import (
     DONE,
     FINISH,
@@ -40,9 +41,13 @@ RUNAWAY = 1e80
 FIRST_WINDOW = 16
 MOST_LEARNING = 1500
 MOST_RELAPSES = 6
+#: How often `Target.retune` is called in all, and how often once travel is over.
+RETUNES, LATE_RETUNES = 4, 2
 TRIAL_WINDOW = 40
 #: A longer path is tried while a draw is worth less than this share of an independent one.
 SLOW = 0.2
+#: The angle by which a path should turn the slowest coordinate. More would hold up the others.
+BEST_TURN = 1.2
 #: A chain that has spent fewer operations is not held up for a comparison with the others.
 WORTH_A_HALT = 2e6
 
@@ -52,9 +57,9 @@ class Schedule(Frame):
 
     fitter: Fitter
     gauge: Gauge
-    cost: float  # Of one step of the integrator.
     before: Scratch  # The place of the point before the transition.
     positions: Vector  # A ring like the fitter's, for `Target.retune`.
+    weighs: bool  # The density has the same constant in every chain.
     retunes: int  # How many calls of it are left,
     wants_retune: bool  # and whether one is due.
 
@@ -153,7 +158,10 @@ def review_travel(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late:
     elif arrived or late or schedule.draws >= MOST_TRAVEL:
         enter(schedule, tuning, LEARN, FIRST_WINDOW)
         schedule.first_row -= schedule.window_moves
-        tuning.depth_now = 5
+        schedule.retunes, tuning.depth_now = min(schedule.retunes, LATE_RETUNES), 5
+    elif schedule.retunes > LATE_RETUNES and schedule.draws >= 4 * TRAVEL_WINDOW:
+        # It may be the figures from the start that make the going slow.
+        schedule.wants_retune = system.target.context.paused = True
 
 
 @inline
@@ -170,7 +178,9 @@ def review_learning(system: Hamiltonian, tuning: Tuning, schedule: Schedule, lat
     tuning.depth_now += 1
     if not (late or (learnt and context.scans >= context.horizon)):
         gauge.seen = 0
-        tuning.use_nuts = not near_normal if tuning.is_default else tuning.use_nuts
+        if tuning.is_default:
+            is_brisk = share > 0.12 and steps * tuning.step < 2.5 * LENGTH
+            tuning.use_nuts = not (near_normal or (is_brisk and schedule.divergences == 0))
         has_time = not context.hurried or context.scans < 0.6 * context.horizon
         if schedule.retunes and schedule.draws > FIRST_WINDOW and has_time:
             schedule.wants_retune = context.paused = True
@@ -197,9 +207,11 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
     elif share < SLOW and has_room and schedule.draws < 4 * TRIAL_WINDOW:
         schedule.hmc_yield, tuning.length = result, 2.0 * tuning.length
         return
-    # The gauge misses how slowly NUTS mixes easy tails, and how HMC can stick in hard ones.
-    margin = 1.5 if share > SLOW else 0.7
-    if schedule.nuts_yield > margin * max(result, schedule.hmc_yield):
+    elif share > SLOW:
+        # A normal that a path turns by an angle gives a share of the squared tangent of its half.
+        tuning.length *= max(1.0, BEST_TURN / (2.0 * math.atan(math.sqrt(share))))
+    # The gauge misses how slowly NUTS mixes the tails.
+    if schedule.nuts_yield > 2.0 * max(result, schedule.hmc_yield):
         tuning.use_nuts, tuning.step = True, min(tuning.nuts_step, tuning.widest)
         enter(schedule, tuning, FINISH, TRIAL_WINDOW)
     else:
@@ -215,7 +227,7 @@ def weigh(system: Hamiltonian, schedule: Schedule) -> None:
     context.size = target.size
     for i in range(target.size):
         context.mass += math.log(fitter.trial.scale[i])
-    if not context.landed and schedule.cost * target.density.calls > WORTH_A_HALT:
+    if not context.landed and fitter.cost * target.density.calls > WORTH_A_HALT:
         context.landed = context.paused = True
 
 
@@ -227,8 +239,11 @@ def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bo
     rows = max(rows // 2, min(rows, 2 * fitter.size)) if travelling else rows - rows // 5
     rows = min(max(rows, schedule.window_moves), fitter.stored, fitter.capacity)
     refit(fitter, system.metric, system.warp, stream, rows, travelling)
+    if not fitter.centred:
+        refit_curvature(fitter, system.metric, system.target, travelling)
     if not (travelling or fitter.centred):
-        weigh(system, schedule)
+        if schedule.weighs:
+            weigh(system, schedule)
         if tuning.is_default:
             refit_warp(fitter, system.metric, system.warp, stream, rows)
     renew(system)
@@ -263,7 +278,9 @@ def adapt(system: Hamiltonian, tuning: Tuning, schedule: Schedule, acceptance: f
     )
     schedule.window_draws += 1
     schedule.divergences += system.diverged and schedule.window_draws > 8
-    schedule.fitter.credit += (4.0 if system.saturated else 0.5) * schedule.cost * system.steps
+    schedule.fitter.credit += (
+        (4.0 if system.saturated else 0.5) * schedule.fitter.cost * system.steps
+    )
     if stage != TRAVEL:
         note(schedule.gauge, system, part(schedule.before, POSITION, system.width))
     if system.moved and stage != TRIAL:

@@ -38,6 +38,8 @@ class Fitter(Frame):
     draws: Vector
     gradients: Vector
     credit: float  # The operations that fitting may still spend.
+    cost: float  # Of one step of the integrator.
+    count: int  # How many rows the last fit had.
 
     # On the newest third of the draws.
     loss: float
@@ -60,7 +62,7 @@ class Fitter(Frame):
     weights: Scratch
 
 
-def fitter(size: int, centred: bool) -> Fitter:
+def fitter(size: int, centred: bool, cost: float) -> Fitter:
     """Room for as many draws as a dense fit needs, or for fewer of a very large target."""
     capacity = max(48, min(256 + 2 * size, 2**20 // size))
     rank = MOST_RANK if size > SMALL else 0
@@ -70,6 +72,7 @@ def fitter(size: int, centred: bool) -> Fitter:
         width=padded(size),
         capacity=capacity,
         centred=centred,
+        cost=cost,
         draws=vector(size, capacity),
         gradients=vector(size, capacity),
         trial=identity(size),
