@@ -207,7 +207,7 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
     elif share < SLOW and has_room and schedule.draws < 4 * TRIAL_WINDOW:
         schedule.hmc_yield, tuning.length = result, 2.0 * tuning.length
         return
-    elif share > SLOW:
+    elif share > SLOW and tuning.step < 1.0:  # With wider steps, a low share is only noise.
         # A normal that a path turns by an angle gives a share of the squared tangent of its half.
         tuning.length *= max(1.0, BEST_TURN / (2.0 * math.atan(math.sqrt(share))))
     # The gauge misses how slowly NUTS mixes the tails.

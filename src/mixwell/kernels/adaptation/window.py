@@ -157,9 +157,10 @@ def fit_scale(fitter: Fitter, former: Vector, count: int, moves: bool) -> None:
     for i in range(fitter.size):
         # Where the gradient hardly varies, all that is known is that the draws went this far.
         value = min(math.sqrt(math.sqrt(of_x[i] / of_g[i])), 100.0 * math.sqrt(of_x[i]))
+        before = max(former[i], scale[i])  # A metric that has been kept has an older scale.
         scale[i] = value if 1e-100 < value < 1e100 else former[i]
         of_x[i] = 1.0 / scale[i]
-        fitter.growth = max(fitter.growth, scale[i] / former[i])
+        fitter.growth = max(fitter.growth, scale[i] / before)
         fitter.largest = max(fitter.largest, scale[i])
     for r in range(count):
         x, g = lanes(shifted(fitter.xs, r * width)), lanes(shifted(fitter.gs, r * width))
