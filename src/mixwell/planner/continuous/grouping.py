@@ -200,7 +200,7 @@ class Grouping:
 
     def summed(self, expr: Expr) -> Expr:
         """The same by visiting each row."""
-        if self.group.size == 1 and self.counts[0] == len(self.codes):
+        if self._is_whole:
             return ir.sum_plate(self.plate, expr)
         if self._axis is not None:
             others = [index for index in self.plate if index is not self._axis]
@@ -213,6 +213,10 @@ class Grouping:
         if (shared.body,) not in self._totals:
             if not self._varies(expr):
                 total = ir.to_float(table(self.counts, [self.group])) * expr
+            elif expr.op == "add" and len(others) > 1 and ir.is_fixed(expr):
+                total = self.steady_total(expr.args[0]) + self.steady_total(expr.args[1])
+            elif ir.is_fixed(expr) and (sums := self._cross_products(expr, others)) is not None:
+                total = numbers(sums, others)
             elif ir.is_fixed(expr):
                 sums = self.added_up(by_rows(expr, self.plate))
                 total = numbers(np.moveaxis(sums, 0, -1), [*others, self.group])
@@ -221,9 +225,32 @@ class Grouping:
             self._totals[(shared.body,)] = Tensor.over(others, total)
         return self._totals[(shared.body,)].at(*others)
 
+    def _cross_products(self, expr: Expr, others: Sequence[Index]) -> NDArray[Any] | None:
+        """The sum over all the rows as a matrix product, if it is one."""
+        if len(others) != 2 or not self._is_whole:
+            return None
+        sides, pending = [ONE, ONE], [expr]
+        while pending:
+            node = pending.pop()
+            if not node.free.issuperset(others):
+                sides[others[1] in node.free] *= node
+            elif node.op in ("mul", "neg"):
+                pending += node.args if node.op == "mul" else [-ONE, *node.args]
+            else:
+                return None
+        left, right = (
+            values_of(side, [*self.plate, index]).reshape(-1, index.size)
+            for side, index in zip(sides, others)
+        )
+        return np.asarray(left.T @ right)
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return bool(self.group.size == 1 and self.counts[0] == len(self.codes))
+
     def added_up(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """The sums by group along an array's first axis."""
-        if self.group.size == 1 and self.counts[0] == len(self.codes):
+        if self._is_whole:
             return values.sum(axis=0, keepdims=True, dtype=float)
         columns, bins = values.reshape(len(values), -1).T, self.codes + 1
         sums = [np.bincount(bins, column, self.group.size + 1)[1:] for column in columns]

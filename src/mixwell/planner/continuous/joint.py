@@ -26,7 +26,7 @@ from mixwell.planner.tables import sizes
 
 _FEW = 32  # Up to this many effects leave their scale so uncertain that it moves their mean.
 _VERY_FEW = 16  # The most effects in one nest alone for which the coefficients need this.
-_MOST_PRODUCTS = 1e7  # Of two columns in one row.
+_MOST_ENTRIES = 1e7  # Of a matrix of columns.
 #: Operations at each gradient, past which the precision is estimated in warm-up.
 _MOST_WORK, _MOST_EXACT_WORK = 3e3, 1e5
 _RIDGE = 1e-12  # Outweighs rounding errors, so that the precision stays positive definite.
@@ -47,7 +47,7 @@ def columns_of(strand: Strand, strands: Collection[Buffer], rows: Rows) -> Colum
     matrices, scales, k = {}, set(), strand.index
     for predictor in rows.of(strand):
         plate, loads = predictor.plate, predictor.loads(strand.buffer)
-        if math.prod(sizes(plate)) * k.size**2 > _MOST_PRODUCTS:
+        if math.prod(sizes(plate)) * k.size > _MOST_ENTRIES:
             return None
         line = linearised(predictor.value, loads, [strand.buffer], lambda node: node, k)
         if not line.exact:
@@ -125,7 +125,7 @@ def joined(
     )
     counts = [len(matrix) for columns in block for matrix in columns.matrices.values()]
     is_cheap = _width(block) <= LARGE
-    is_cheap &= max(counts, default=0) * _width(block) ** 2 <= _MOST_PRODUCTS
+    is_cheap &= max(counts, default=0) * _width(block) <= _MOST_ENTRIES
     return block if has_few and is_cheap and (coefficients or len(block) > 1) else []
 
 
