@@ -20,6 +20,9 @@ WORTH_PROCESSES = 4.0
 SLOW_SCAN = 2e-4
 #: A leg lasts a second for each so many bytes of its checkpoints, which then cost little to copy.
 _CHECKPOINT_BYTES = 4e7
+#: In warm-up a checkpoint also holds recent draws. A chain goes on for a second for each so many
+#: coordinates, and so mostly gets through without one, leaving its memory to the next chain.
+_COORDINATES = 1e4
 
 
 def thread_count(threads: int | None) -> int:
@@ -53,7 +56,8 @@ class Pool:
     def warm_up_seconds(self) -> float:
         """How long each chain should warm up for in one leg."""
         usual = self._remote.leg_seconds if self._remote else Threads.leg_seconds / 2
-        return max(usual, self._checkpoint_bytes / _CHECKPOINT_BYTES / self.settings.chains)
+        size = sum(step.target.size for step in self.job.program.steps if hasattr(step, "target"))
+        return max(usual, size / _COORDINATES)
 
     def advance(
         self,
