@@ -3,7 +3,8 @@
     python benchmarks/effects.py [--groups 1000 10000 100000] [--posteriors FOLDER]
 
 Each group has ten rows. Ten times the groups should cost about ten times as much for each gradient,
-and the same to compile.
+and the same to compile. The smallest of many estimates of ESS falls with their number by chance
+alone, so the median is shown too.
 """
 
 import argparse
@@ -42,11 +43,12 @@ def simulate(count, binary):
 def report(label, model, data, **options):
     fit = mw.sample(model, data, seed=1, threads=1, progress=False, **options)
     gradients = np.sum(fit.record.sampler_settings["state"]["gradients"])
-    ess = fit.summary()[["ess_bulk", "ess_tail"]].min().min()
+    ess = fit.summary()[["ess_bulk", "ess_tail"]].min(axis=1)
     running = fit.seconds["warmup"] + fit.seconds["sampling"]
     print(
         f"{label:24} compile {fit.seconds['compile']:5.2f} s  {1e6 * running / gradients:9.1f} µs "
-        f"a gradient  {gradients / ess:6.1f} gradients per effective draw",
+        f"a gradient  {gradients / ess.min():6.1f} gradients per effective draw, and "
+        f"{gradients / ess.median():.1f} for the median unknown",
         flush=True,
     )
 
