@@ -8,7 +8,7 @@ from support.compiled import assert_matches, compiled
 from mixwell import ir
 from mixwell.codegen.lanes import Lanes, VectorFor, accesses
 from mixwell.ir import Tensor, linalg
-from mixwell.ir.statements import For, every
+from mixwell.ir.statements import For, every, reads_of
 
 PERSONS, ITEMS = 40, 6
 
@@ -131,3 +131,19 @@ def test_a_function_of_a_choice_between_two_unknowns():
 
     value, slope = compiled(build, (), ())([2.0, -3.0])
     np.testing.assert_allclose([value, *slope], [21 * np.log(2) + 169 * np.log(9), 10.5, -338 / 3])
+
+
+def test_a_convolution_down_a_column_of_data_needs_no_table_of_every_lag():
+    delays = np.random.default_rng(0).normal(size=(70, 2))
+
+    def build(x):
+        def seen(t, m):
+            return ir.sum_over(t + 1, lambda u: x.at(u) * Tensor.of(delays).at(t - u, m))
+
+        return Tensor.build(delays.shape, seen).apply(ir.square).sum()
+
+    def reference(x):
+        return sum(np.square(np.convolve(x, column)[:70]).sum() for column in delays.T)
+
+    assert_matches(build, reference, (70,))
+    assert max(b.size for b in reads_of(compiled(build, (70,)).routine.statements)) <= delays.size

@@ -162,6 +162,8 @@ class _Shaper:
             return None
         if ir.is_fixed(node):
             index = self.loop.index
+            if (turned_load := self._from_turned_copy(node)) is not None:
+                return turned_load
             return tabulated(node, [*ir.in_order(node.free - {index}), index])
         axis = self._short_axis(node.attr, node.args)
         if axis is None:
@@ -171,6 +173,16 @@ class _Shaper:
             chosen = ir.equal(node.args[axis], k)
             value = ir.select(chosen, node.attr[_with(node.args, axis, k)], value)
         return value
+
+    def _from_turned_copy(self, load: Expr) -> Expr | None:
+        """Data as in `x[t - u, m]`, whose table over the loops' indices would be far larger."""
+        buffer, at = load.attr, load.args
+        if math.prod(index.size for index in load.free) <= 2 * buffer.size:
+            return None
+        order = sorted(range(len(at)), key=lambda axis: self.lanes.vary(at[axis]))
+        copy = ir.Tensor.of(buffer).transpose(order).stored("turned", always=True)
+        other = copy.at(*(at[axis] for axis in order))
+        return None if self.lanes.access(other.attr, other.args) == "scattered" else other
 
     def _statements(self, body: Body) -> Body:
         shaped: list[Statement] = []
