@@ -13,7 +13,8 @@ from functools import cached_property
 
 from mixwell import ir
 from mixwell.codegen.lanes import accesses, is_parallel
-from mixwell.ir import Buffer, Expr
+from mixwell.codegen.rows import in_rows
+from mixwell.ir import Buffer
 from mixwell.ir.statements import (
     RESULT,
     STREAM,
@@ -175,27 +176,9 @@ def _contracted(nodes: list[_Node]) -> Body:
         for buffer, scalar in scalars.items():
             scalar.span = buffer.span
         if scalars:
-            body = (*map(Declare, scalars.values()), *_in_scalars(node.loop.body, scalars, {}))
+            body = (*map(Declare, scalars.values()), *in_rows(node.loop.body, scalars))
             statements.append(replace(node.loop, body=body))
             gone.update(scalars)
         else:
             statements.append(node.statement)
     return tuple(s for s in statements if not (isinstance(s, Declare) and s.buffer in gone))
-
-
-def _in_scalars(body: Body, scalars: dict[Buffer, Buffer], done: dict[Expr, Expr]) -> Body:
-    def load(node: Expr) -> Expr | None:
-        return scalars[node.attr][()] if node.op == "load" and node.attr in scalars else None
-
-    def rewritten(expr: Expr) -> Expr:
-        return ir.transform(expr, load, lambda node: not node.reads.isdisjoint(scalars), done)
-
-    statements = (
-        s.mapped(rewritten, lambda inner: _in_scalars(inner, scalars, done)) for s in body
-    )
-    return tuple(
-        replace(s, buffer=scalars[s.buffer], at=())
-        if isinstance(s, Store) and s.buffer in scalars
-        else s
-        for s in statements
-    )

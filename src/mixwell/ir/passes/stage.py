@@ -214,7 +214,8 @@ class _Stager:
             return not any(scope.changes(part) for scope in self.scopes[depth:])
 
         if node.op == "power" and (is_fixed(node.args[0]) or is_steady(node.args[0])):
-            return power_by_logarithm(*node.args)
+            is_whole = all(arg.op == "to_float" for arg in node.args)  # And so may be exact.
+            return None if is_whole else power_by_logarithm(*node.args)
         # log(t < change ? early : late)
         match [arg for arg in node.args if not is_steady(arg)]:
             case [choice] if choice.op == "select" and all(map(is_steady, choice.args[1:])):
