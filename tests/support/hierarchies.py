@@ -153,6 +153,12 @@ def spatial(group):
     return _mean() + (u + v)[:ROWS]
 
 
+def twins(group):
+    u = mw.param("u", dist.Normal(0, _scale("s")), shape=18)
+    v = mw.param("v", dist.Normal(0.6 * u, _scale("t")), shape=18)
+    return np.logaddexp(u + _mean(), 0.5 - v)[np.arange(ROWS) % 18]
+
+
 def many_and_few(group):
     u = mw.param("u", dist.Normal(0, _scale("s")), shape=ROWS - 8)
     v = mw.param("v", dist.Normal(_mean(), _scale("t")), shape=7)
@@ -237,6 +243,7 @@ PREDICTORS = {
         constrained,
         many_and_few,
         spatial,
+        twins,
         switched,
         table,
         three_levels,

@@ -13,6 +13,7 @@ from mixwell.planner.continuous import plan_continuous
 from mixwell.planner.state import State
 
 INEXACT = {"log_normal", "heavy_tailed", "paired", "saturated", "positive_series", "constrained"}
+INEXACT |= {"twins"}
 SCHOOLS = {
     "y": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
     "sigma": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),
@@ -146,6 +147,24 @@ def test_a_recurrence_that_cannot_be_solved_for_each_innovation_is_left(tmp_path
 def test_a_field_of_squares_written_by_hand_is_recognised():
     plan = mw.explain(*hierarchy("spatial", "binomial"))
     assert [row.names for row in plan if row.reason.startswith("a spatial field")] == [("u",)]
+
+
+def test_two_predictors_of_one_group_are_untangled():
+    def model(y):
+        u, v = (mw.param(name, dist.Normal(0, mw.param(f"s{name}", prior)), 20) for name in "uv")
+        mw.factor("both", -50 * (np.sinh(u / 20) * 20 + np.sinh(v / 20) * 20 - y) ** 2)
+
+    prior = dist.LogNormal(0, 0.1)
+    planned = Planned(model, {"y": np.zeros(20)})
+    planned.plain.push.bind(planned.memory)(np.zeros(42))
+    assert planned.target.retune(planned.memory, np.outer([1.0, -1.0] * 6, np.arange(42) > 1))
+    assert_jacobian(planned)
+
+    def gradient(noise):
+        planned.gradient(np.r_[0.0, 0.0, noise], slope := np.empty(42))
+        return slope[2:]
+
+    np.testing.assert_allclose(-differences(gradient, np.zeros(40)), np.eye(40), atol=0.02)
 
 
 def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():

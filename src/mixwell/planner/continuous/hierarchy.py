@@ -171,7 +171,7 @@ class Hierarchy:
             if not read:
                 continue
             rewritten = factor.rewritten(self._substitute)
-            found, hidden = predictors_of(rewritten, list(effect_of), self.tuning.curve)
+            found, hidden = predictors_of(rewritten, list(effect_of), self.tuning)
             self._hidden.update(hidden)
             for buffer in (buffer for buffer in hidden if not effect_of[buffer].flat):
                 through = [e for e in read if buffer in roots_in(self._linear[e])]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import permutations
 
 from mixwell import ir
 from mixwell.ir import Buffer, Expr, Index
@@ -18,8 +19,11 @@ from mixwell.model import Factor
 from mixwell.planner.continuous.grouping import opened
 from mixwell.planner.continuous.least_squares import as_normal
 from mixwell.planner.continuous.reading import exposed, is_hidden, loads_of, roots_in
+from mixwell.planner.continuous.tuning import Tuning
 
-Estimator = Callable[[Sequence[Index], Expr, Expr], tuple[Expr, Expr]]
+Cuts = dict[Buffer, list[Expr] | None]
+
+_FEWEST_TWINS = 17  # Fewer effects gain more from plain columns, which can be joined.
 
 
 @dataclass(eq=False)
@@ -53,13 +57,9 @@ class Predictor:
 def predictors_of(
     factor: Factor,
     effects: Sequence[Buffer],
-    estimate: Estimator,
+    tuning: Tuning,
 ) -> tuple[list[Predictor], list[Buffer]]:
-    """A factor's predictors, and the effects for which it has none.
-
-    Args:
-        estimate: Gives a weight and a pull from the plate, a row's log density and its predictor.
-    """
+    """A factor's predictors, and the effects for which it has none."""
     plate, rest = factor.plate, [buffer for buffer in effects if buffer in factor.roots]
     predictors, hidden = [], []
     normal = as_normal(factor)
@@ -69,19 +69,40 @@ def predictors_of(
         residual = exposed(normal[1].mean.body - normal[0], plate, rest)
         weight = opened(ir.cast(normal[1].precision.body, ir.FLOAT), plate)
         served = [b for b in rest if b not in roots_in(weight) and not is_hidden(b, residual)]
-        parabola = weight, ir.const(0.0)
-        predictors.append(Predictor(plate, residual, lambda: parabola, served, exact=True))
+        exactly = partial(_given, weight, ir.const(0.0))
+        predictors.append(Predictor(plate, residual, exactly, served, exact=True))
         rest = [buffer for buffer in rest if buffer not in served]
     if rest:
         density = exposed(factor.log_density, plate, rest)
         hidden = [buffer for buffer in rest if is_hidden(buffer, density)]
         cuts = _cuts(density, [buffer for buffer in rest if buffer not in hidden], plate)
+        cuts = _raised(cuts, density, plate)
         hidden += [buffer for buffer, nodes in cuts.items() if nodes is None]
-        for node in dict.fromkeys(node for nodes in cuts.values() for node in nodes or ()):
+        tops = list(dict.fromkeys(node for nodes in cuts.values() for node in nodes or ()))
+        seen = [buffer for buffer, nodes in cuts.items() if nodes]
+        pair = tuning.pair(plate, density, *tops) if _are_twins(tops, seen) else None
+        for value, weight, pull in pair or ():
+            served = [buffer for buffer in seen if buffer in value.reads]
+            predictors.append(Predictor(plate, value, partial(_given, weight, pull), served))
+        for node in () if pair else tops:
             served = [buffer for buffer, nodes in cuts.items() if node in (nodes or ())]
-            parabola_of = partial(_parabola, plate, density, node, effects, estimate)
+            parabola_of = partial(_parabola, plate, density, node, effects, tuning)
             predictors.append(Predictor(plate, node, parabola_of, served))
     return [predictor for predictor in predictors if predictor.effects], hidden
+
+
+def _given(weight: Expr, pull: Expr) -> tuple[Expr, Expr]:
+    return weight, pull
+
+
+def _are_twins(nodes: Sequence[Expr], effects: Sequence[Buffer]) -> bool:
+    """Whether they are two separate predictors that read the effects of the same one group."""
+    loads = [load for node in nodes for b in effects for load in loads_of(b, node) if load.free]
+    if len(nodes) != 2 or len({load.args for load in loads}) != 1:
+        return False
+    a, b = nodes
+    is_apart = a not in set(ir.walk([b])) and b not in set(ir.walk([a]))
+    return is_apart and loads[0].attr.size >= _FEWEST_TWINS
 
 
 def _parabola(
@@ -89,7 +110,7 @@ def _parabola(
     density: Expr,
     node: Expr,
     effects: Sequence[Buffer],
-    estimate: Estimator,
+    tuning: Tuning,
 ) -> tuple[Expr, Expr]:
     """The weight and the pull: those of a square that was written by hand, or else estimates."""
     place = Buffer("predictor")
@@ -97,13 +118,11 @@ def _parabola(
     weight = -ir.derivative(slope, place[()])
     pull = ir.Substitution({place: ir.Tensor.of(0.0)})(slope)
     if weight.equals(0) or place in weight.reads or not roots_in(weight, pull).isdisjoint(effects):
-        return estimate(plate, density, node)
+        return tuning.curve(plate, density, node)
     return ir.maximum(weight, 0.0), pull
 
 
-def _cuts(
-    density: Expr, effects: Sequence[Buffer], plate: Sequence[Index]
-) -> dict[Buffer, list[Expr] | None]:
+def _cuts(density: Expr, effects: Sequence[Buffer], plate: Sequence[Index]) -> Cuts:
     """For each effect, the nodes through which all its derivatives flow."""
 
     def is_open(node: Expr) -> bool:
@@ -134,11 +153,29 @@ def _cuts(
         affine = _affine_in(load, order)
         highest[load] = [node for node in chain(load) if node in affine][-1]
     tops = {load: [n for n in chain(load) if n in highest.values()][-1] for load in loads}
-    cuts: dict[Buffer, list[Expr] | None] = {}
+    cuts: Cuts = {}
     for buffer in effects:
         nodes = [top for load, top in tops.items() if load.attr is buffer]
         usable = nodes and all(node not in enclosed and node.free <= set(plate) for node in nodes)
         cuts[buffer] = nodes if usable else None
+    return cuts
+
+
+def _raised(cuts: Cuts, density: Expr, plate: Sequence[Index]) -> Cuts:
+    """Where one of two nodes is a term of the other, take the whole of its other use instead.
+
+    Correlated effects are like that, since the first one is part of the second one's mean.
+    """
+    tops = list(dict.fromkeys(node for nodes in cuts.values() for node in nodes or ()))
+    for inner, outer in permutations(tops if len(tops) == 2 else (), 2):
+        if outer in _affine_in(inner, ir.walk([outer])):
+            place = Buffer("outer")
+            rest = ir.transform(density, lambda _: None, None, {outer: place[()]})
+            found = _cuts(rest, [buffer for buffer in cuts if buffer in inner.reads], plate)
+            nodes = list(dict.fromkeys(n for nodes in found.values() for n in nodes or [rest]))
+            if len(nodes) == 1 and place not in nodes[0].reads:
+                both = nodes[0], outer
+                return {b: old and [n for n in both if b in n.reads] for b, old in cuts.items()}
     return cuts
 
 

@@ -7,45 +7,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mixwell import codegen, ir
 from mixwell.ir import Buffer, Expr, Index, Tensor
 from mixwell.native.routine import Memory, Routine
+from mixwell.planner.continuous.parabolas import (
+    Array,
+    Curve,
+    Pair,
+    Probe,
+    differences,
+    eigenpairs,
+    parabola,
+)
 from mixwell.planner.state import State
 from mixwell.planner.tables import sizes
-
-Array = NDArray[np.float64]
 
 _MOST_NEWTON_STEPS = 30
 _LONGEST_NEWTON_STEP = 2.0
 _SPARSELY = 8  # A whole Hessian is taken at one visit in this many.
-_PROBE = 1e-4  # The size of a finite difference, as a share of the spread of what it is taken in.
-
-
-class _Curve(NamedTuple):
-    """The parabola that stands for the rows' log densities, and where its ingredients are put."""
-
-    weight: Buffer
-    pull: Buffer
-    shift: Buffer  # What to add to the predictor before taking derivatives there.
-    point: Buffer
-    slope: Buffer
-    curvature: Buffer
-
-
-class _Probe(NamedTuple):
-    """The same for the elements of an effect, from the gradient of a density that is opaque."""
-
-    weight: Buffer
-    pull: Buffer
-    point: Buffer
-    argument: Buffer
-    density: Expr
-    axes: Buffer | None  # The directions, in columns, to which the weights belong if not to those.
 
 
 class Tuning:
@@ -58,8 +40,9 @@ class Tuning:
         self._tables: dict[Buffer, Tensor] = {}
         self._kept: dict[Expr, Expr] = {}
         self._rounds = 1  # Of filling the tables, some of which may read others.
-        self._curves: list[_Curve] = []
-        self._probes: list[_Probe] = []
+        self._curves: list[Curve] = []
+        self._pairs: list[Pair] = []
+        self._probes: list[Probe] = []
         self._spectra: list[tuple[Buffer, Buffer, Buffer]] = []
 
     @property
@@ -108,7 +91,7 @@ class Tuning:
     def spectrum(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """The eigenvalues of a steady symmetric matrix, and its eigenvectors in columns."""
         if ir.is_fixed(matrix.body):
-            values, vectors = _eigenpairs(codegen.evaluate(matrix))
+            values, vectors = eigenpairs(codegen.evaluate(matrix))
             return Tensor.of(values), Tensor.of(vectors)
         shape = sizes(matrix.axes)
         parts = self._new("matrix", shape), self._new("values", shape[:1]), self._new("axes", shape)
@@ -120,10 +103,10 @@ class Tuning:
     def curve(self, plate: Sequence[Index], density: Expr, predictor: Expr) -> tuple[Expr, Expr]:
         """The weight and the pull of a row's log density in one of its nodes."""
         shape, at, place = sizes(plate), tuple(plate), Buffer("predictor")
-        curve = _Curve(
+        curve = Curve(
             self._new("weight", shape),
             self._new("pull", shape),
-            *(Buffer(name, shape) for name in _Curve._fields[2:]),
+            *(Buffer(name, shape) for name in Curve._fields[2:]),
         )
         cut = ir.transform(density, lambda node: None, None, {predictor: place[()]})
         slope = ir.derivative(cut, place[()])
@@ -137,6 +120,22 @@ class Tuning:
         self._curves.append(curve)
         return curve.weight[at], curve.pull[at]
 
+    def pair(
+        self, plate: Sequence[Index], density: Expr, first: Expr, second: Expr
+    ) -> list[tuple[Expr, Expr, Expr]] | None:
+        """Two blends of two nodes, each with its weight and pull. None if they do not interact."""
+        a, b = Buffer("first")[()], Buffer("second")[()]
+        cut = ir.transform(density, lambda _: None, None, {first: a, second: b})
+        cross = -ir.derivative(ir.derivative(cut, a), b)
+        if cross.equals(0):
+            return None
+        found = [self.curve(plate, density, node) for node in (first, second)]
+        lean, measured = self._new("lean", sizes(plate)), Buffer("cross", sizes(plate))
+        self._pairs.append(Pair(self._curves[-2], self._curves[-1], measured, lean))
+        cross = ir.transform(cross, lambda _: None, None, {a: first, b: second})
+        self._measured[measured] = Tensor.over(plate, cross)
+        return [(first + lean[tuple(plate)] * second, *found[0]), (second, *found[1])]
+
     def probe(
         self, point: Tensor, argument: Buffer, density: Expr, dense: bool
     ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -149,7 +148,7 @@ class Tuning:
         weight, pull = self._new("weight", argument.shape), self._new("pull", argument.shape)
         axes = self._new("axes", [argument.size] * 2) if dense else None
         measured = Buffer("point", argument.shape)
-        self._probes.append(_Probe(weight, pull, measured, argument, density, axes))
+        self._probes.append(Probe(weight, pull, measured, argument, density, axes))
         self._measured[measured] = point
         return Tensor.of(weight), Tensor.of(pull), None if axes is None else Tensor.of(axes)
 
@@ -168,6 +167,7 @@ class Tuning:
         measure = _Measurer(self, memory)
         found = measure()
         self._store(memory, {buffer: found[buffer] for buffer in self._means.values()})
+        self._store(memory, {pair.lean: np.zeros(pair.lean.shape) for pair in self._pairs})
         for curve in self._curves:
             measure.shifts[curve.shift] -= found[curve.point]
         for _ in range(_MOST_NEWTON_STEPS if self._curves else 0):
@@ -183,7 +183,7 @@ class Tuning:
         for curve in self._curves:
             near = found[curve.slope] ** 2 <= 1.01 * found[curve.curvature]
             parts = (np.where(near, found[part], 0.0) for part in curve[3:])
-            self._store(memory, _parabola(curve, *parts))
+            self._store(memory, parabola(curve, *parts))
         self._refresh(memory)
 
     def learn(self, memory: Memory, visits: Sequence[Callable[[], object]], rows: bool) -> None:
@@ -206,23 +206,25 @@ class Tuning:
                 point = found[probe.point].ravel()
                 if probe.axes is None:
                     directions = signs.choice([-1.0, 1.0], (1, point.size))
-                    slope, changes = _differences(gradient, point, directions)
+                    slope, changes = differences(gradient, point, directions)
                     results.append((slope, changes[0] * directions[0]))  # Hutchinson (1989).
                 else:
                     directions = np.eye(point.size)[: 0 if count % _SPARSELY else None]
-                    results.append(_differences(gradient, point, directions))
+                    results.append(differences(gradient, point, directions))
         measure.output[:] = sums / len(visits)
         self._store(memory, {buffer: found[buffer] for buffer in self._means.values()})
+        for pair in self._pairs if rows else ():
+            self._store(memory, {pair.lean: pair.untangle(found)})
         for curve in self._curves if rows else ():
-            self._store(memory, _parabola(curve, *(found[part] for part in curve[3:])))
+            self._store(memory, parabola(curve, *(found[part] for part in curve[3:])))
         for (probe, _), results in zip(probes, probed):
             point, slope = found[probe.point].ravel(), np.mean([r[0] for r in results], axis=0)
             curvature = np.mean([r[1] for r in results if r[1].size], axis=0)
             if probe.axes is not None:
-                curvature, axes = _eigenpairs((curvature + curvature.T) / 2)
+                curvature, axes = eigenpairs((curvature + curvature.T) / 2)
                 point, slope = point @ axes, slope @ axes
                 self._store(memory, {probe.axes: axes})
-            self._store(memory, _parabola(probe, point, slope, curvature))
+            self._store(memory, parabola(probe, point, slope, curvature))
         self._refresh(memory)
 
     @property
@@ -245,7 +247,7 @@ class Tuning:
             for _ in range(self._rounds):
                 fill()
         for matrix, values, vectors in self._spectra:
-            found, axes = _eigenpairs(self._state.view(memory, matrix))
+            found, axes = eigenpairs(self._state.view(memory, matrix))
             self._store(memory, {values: found, vectors: axes - np.eye(len(axes))})
 
     @cached_property
@@ -293,26 +295,3 @@ def _laid_out(buffers: Sequence[Buffer]) -> tuple[Array, dict[Buffer, Array]]:
     flat = np.zeros(1 + sum(buffer.size for buffer in buffers))
     places = codegen.offsets(buffers).items()
     return flat, {b: flat[first : first + b.size].reshape(b.shape) for b, first in places}
-
-
-def _parabola(
-    curve: _Curve | _Probe, point: Array, slope: Array, curvature: Array
-) -> dict[Buffer, Array]:
-    weight = np.maximum(curvature, 0.0)
-    return {curve.weight: weight, curve.pull: slope + weight * point}
-
-
-def _differences(
-    gradient: Callable[[Array, Array], float], point: Array, directions: Array
-) -> tuple[Array, Array]:
-    """The gradient, and minus the Hessian times each direction."""
-    size = _PROBE * (point.std() + _PROBE * (1.0 + np.abs(point).max()))
-    slopes = np.zeros((1 + len(directions), point.size))
-    for place, slope in zip([point, *(point + size * directions)], slopes):
-        gradient(place, slope)
-    return slopes[0], (slopes[0] - slopes[1:]) / size
-
-
-def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0.0))
-    return np.maximum(values, 0.0), vectors
