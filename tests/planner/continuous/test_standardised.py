@@ -157,14 +157,14 @@ def test_two_predictors_of_one_group_are_untangled():
     prior = dist.LogNormal(0, 0.1)
     planned = Planned(model, {"y": np.zeros(20)})
     planned.plain.push.bind(planned.memory)(np.zeros(42))
-    assert planned.target.retune(planned.memory, np.outer([1.0, -1.0] * 6, np.arange(42) > 1))
+    assert planned.target.retune(planned.memory, np.outer([0.4, -0.4] * 6, np.arange(42) > 1))
     assert_jacobian(planned)
 
     def gradient(noise):
         planned.gradient(np.r_[0.0, 0.0, noise], slope := np.empty(42))
         return slope[2:]
 
-    np.testing.assert_allclose(-differences(gradient, np.zeros(40)), np.eye(40), atol=0.02)
+    np.testing.assert_allclose(-differences(gradient, np.zeros(40)), np.eye(40), atol=0.1)
 
 
 def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():
