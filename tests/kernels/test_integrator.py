@@ -59,6 +59,8 @@ class Flow:
         metric.stretches[:2] = 2, 0.3
         warp.active = warped
         warp.skew[:SIZE], warp.centre[:SIZE] = rng.uniform(-0.8, 0.8, (2, SIZE))
+        warp.tail[:SIZE] = rng.uniform(-0.3, 0.6, SIZE).clip(0)
+        warp.lean[:SIZE] = warp.tail[:SIZE] * rng.uniform(-2, 2, SIZE).clip(-1, 1)
         self.vectors = system.current[LANES:].reshape(-1, system.width)[:, :SIZE]
 
     def __call__(self, state, step, count):
@@ -85,6 +87,13 @@ def flow(request):
 def test_it_is_reversible(flow):
     flip = [[1], [-1]]
     assert np.allclose(flow(flow(START, 0.2, 7) * flip, 0.2, 7) * flip, START, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1e-12, 1.0, 30.0, 1e5])
+def test_the_warp_is_undone_exactly_however_far_out(size):
+    flow = Flow(targets.target(targets.flat, SIZE), warped=True)
+    flow(START * [[size], [0]], 1e-300, 1)
+    assert np.allclose(flow.vectors[POSITION], size * START[0], rtol=1e-9, atol=1e-14)
 
 
 def test_it_keeps_volume(flow):

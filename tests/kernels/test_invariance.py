@@ -168,4 +168,5 @@ def test_steps_far_too_long_for_a_funnel_still_keep_it_invariant(use_nuts):
     kernel.tuning.update(use_nuts=use_nuts, step=0.9, length=3.0)
     kernel.system.metric.scale[:2] = 2.0, 1.0
     kernel.system.warp.active, kernel.system.warp.skew[:2] = True, [0.3, -0.2]
+    kernel.system.warp.tail[:2], kernel.system.warp.lean[:2] = [0.1, 0.5], [0.1, -0.2]
     assert is_invariant(draw, mover(chain, memory, 20), features, replicates=20_000)

@@ -47,6 +47,20 @@ def test_a_few_strong_directions_among_many_get_a_low_rank_metric():
     assert statistics["n_steps"].mean() < 16
 
 
+def test_many_correlations_are_learnt_from_fewer_draws_than_there_are_coordinates():
+    size = 200
+    target = normal_target(np.zeros(size), covariance(size, 1e3))
+    chain = started(program([steps.Gradient(target)], size), 1)[0]
+    chain.warm_up(size)
+    assert chain.warm and "dense" in chain.reports()[0].description
+    assert finish(chain, size, 50)[1]["n_steps"].mean() < 2
+
+
+def test_an_exponential_tail_mixes_about_as_well_as_a_normal_one():
+    target = targets.target(targets.log_gammas, 4, [0.5] * 4)
+    assert cost(*run(program([steps.Gradient(target)], 4), 4000)) < 5
+
+
 @pytest.mark.parametrize("shape", [0.5, 3.0])
 def test_skewed_targets_are_right(shape):
     from scipy.special import digamma, polygamma

@@ -184,7 +184,7 @@ class GradientKernel(Kernel):
             method = f"HMC, {about}{count} step{'s' * (count > 1)} a draw"
         forms = {DIAGONAL: "diagonal", LOW_RANK: f"rank-{metric.rank}", DENSE: "dense"}
         learnt = f", {forms[metric.form]} metric" if self.settles else ""
-        skew = ", skew taken out" if self.system.warp.active else ""
+        skew = ", skew and tails taken out" if self.system.warp.active else ""
         return f"{method}, step size {tuning.step:.3g}{learnt}{skew}"
 
 

@@ -28,7 +28,7 @@ Given = Mapping[Buffer, NDArray[np.float64]]
 
 _CANDIDATES = 16  # The best of these passes over absurd points, and leaves the chains dispersed.
 _ROUNDS_BETWEEN_REPAIRS, _MOST_REPAIRS = 4, 2
-_RADIUS = 2.0
+_RADIUS, _FAR = 2.0, 20.0
 _ABSURD = 1e4  # A slope of the log density, and a gain in it.
 _MOST_GRADIENTS = 400
 
@@ -106,7 +106,7 @@ class Starter:
         if steepest > _ABSURD:
             [x], [after] = climber.climb(x[None], _MOST_GRADIENTS, 10.0 + target.size)
             if after > before + _ABSURD and memory.error is None:
-                push(x)
+                push(_drawn_in(climber, x, after))
 
     def _impose(self, memory: Memory, given: Given) -> None:
         for buffer, values in given.items():
@@ -171,3 +171,15 @@ class Starter:
             return value if math.isfinite(value) and np.isfinite(gradient).all() else -math.inf
 
         return height
+
+
+def _drawn_in(climber: Climber, x: NDArray[np.float64], height: float) -> NDArray[np.float64]:
+    """Undo a climb's overshoot where the slope back is slight, as in the logarithm of a scale."""
+    for i in np.flatnonzero(np.abs(x) > _FAR)[:_MOST_GRADIENTS]:
+        nearer = x.copy()
+        for size in _FAR, _RADIUS:
+            nearer[i] = math.copysign(size, x[i])
+            [found], _ = climber.measure(nearer[None])
+            if found > height:
+                x, height = nearer.copy(), found
+    return x

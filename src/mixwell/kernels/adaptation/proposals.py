@@ -47,7 +47,7 @@ class Proposal:
     def unwarp(self, x: Vector) -> tuple[Vector, Vector]:
         """Each row's `y`, and the log Jacobian of `x` by `y` there."""
         u = unbent((x - self.centre) / self.reach, self.skew)
-        return self.centre + self.reach * u, np.log(bent(u, self.skew)[1]).sum(axis=-1)
+        return self.centre + self.reach * u, np.log(bent(u, self.skew, 0.0, 0.0)[1]).sum(axis=-1)
 
     @property
     def constants(self) -> Vector:
@@ -163,7 +163,7 @@ def regression(x: Vector, values: Vector, about: Proposal, may_skew: bool) -> Pr
     rounds = 4 if may_skew and len(x) > 1.5 * (unknowns + size) else 1
     for turn in range(rounds):
         u = unbent((x - centre) / reach, skew)
-        _, rate, change = bent(u, skew)
+        _, rate, change = bent(u, skew, 0.0, 0.0)
         z = (reach * u) @ inverse
         columns = [np.ones((len(z), 1)), z, z[:, upper[0]] * z[:, upper[1]]]
         if 0 < turn < rounds - 1:

@@ -247,7 +247,7 @@ def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bo
         if tuning.is_default:
             refit_warp(fitter, system.metric, system.warp, stream, rows)
     renew(system)
-    tuning.updates = min(tuning.updates, 12)
+    tuning.updates = min(tuning.updates, 12 if travelling else 40)
     if travelling or fitter.loss < 0.5 * fitter.former_loss:
         search_step(system, tuning)
     if travelling:
