@@ -26,7 +26,7 @@ from mixwell.kernels.adaptation.dynamics import (
     steer_step,
 )
 from mixwell.kernels.adaptation.fisher import refit
-from mixwell.kernels.adaptation.skew import refit_warp
+from mixwell.kernels.adaptation.skew import MANY, refit_warp
 from mixwell.kernels.adaptation.window import Fitter
 from mixwell.kernels.hamiltonian import DENSITY, GRADIENT, POSITION, Hamiltonian, part, renew
 from mixwell.kernels.metric import SMALL
@@ -50,6 +50,9 @@ SLOW = 0.2
 BEST_TURN = 1.2
 #: A chain that has spent fewer operations is not held up for a comparison with the others.
 WORTH_A_HALT = 2e6
+#: The path for `MANY` nearly normal coordinates, whose steps are short all the same: about a
+#: quarter turn. More would help the middle at the tails' cost.
+SHORT_LENGTH = 1.75
 
 
 class Schedule(Frame):
@@ -170,6 +173,9 @@ def review_learning(system: Hamiltonian, tuning: Tuning, schedule: Schedule, lat
     share, steps = effective_share(gauge, fitter.size), gauge.steps / gauge.draws
     near_normal = fitter.misfit < 0.1 and fitter.worst_misfit < 0.4 and share > 0.1
     near_normal &= schedule.divergences == 0
+    is_easy = near_normal and fitter.size > MANY
+    if tuning.is_default and fitter.size > MANY:
+        tuning.length = SHORT_LENGTH if is_easy else LENGTH
     improving = fitter.loss < 0.6 * fitter.former_loss and fitter.former_loss > 0.05
     needed = 70 if fitter.misfit < 0.02 else 120 if near_normal else 200
     needed += 100 * (share < 0.1)
@@ -182,7 +188,7 @@ def review_learning(system: Hamiltonian, tuning: Tuning, schedule: Schedule, lat
             is_brisk = share > 0.12 and steps * tuning.step < 2.5 * LENGTH
             tuning.use_nuts = not (near_normal or (is_brisk and schedule.divergences == 0))
         has_time = not context.hurried or context.scans < 0.6 * context.horizon
-        if schedule.retunes and schedule.draws > FIRST_WINDOW and has_time:
+        if schedule.retunes and schedule.draws > FIRST_WINDOW and has_time and not is_easy:
             schedule.wants_retune = context.paused = True
         return
     tuning.depth_now = tuning.max_depth
@@ -207,7 +213,8 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
     elif share < SLOW and has_room and schedule.draws < 4 * TRIAL_WINDOW:
         schedule.hmc_yield, tuning.length = result, 2.0 * tuning.length
         return
-    elif share > SLOW and tuning.step < 1.0:  # With wider steps, a low share is only noise.
+    elif share > SLOW and tuning.step < 1.0 and tuning.length != SHORT_LENGTH:
+        # (With wider steps or that length, the target is nearly normal and a low share is noise.)
         # A normal that a path turns by an angle gives a share of the squared tangent of its half.
         tuning.length *= max(1.0, BEST_TURN / (2.0 * math.atan(math.sqrt(share))))
     # The gauge misses how slowly NUTS mixes the tails.

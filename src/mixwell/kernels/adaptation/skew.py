@@ -20,8 +20,8 @@ from mixwell.kernels.warp import MOST_SKEW, REACH, Warp, to_x, to_y
 from mixwell.native.frame import LANES, Stream, Vector, lanes, shifted, spread
 from mixwell.native.jit import inline, jit
 
-#: Below this misfit there is nothing for a warp to gain.
-LEAST_MISFIT = 0.01
+#: Below this misfit of the mean coordinate, and this of all together, a warp has nothing to gain.
+LEAST_MISFIT, LEAST_TOTAL = 0.01, 20.0
 FEWEST_ROWS = 20
 #: The mean of √(1 + u²) for a normal.
 NORMAL_MEAN = 1.14
@@ -115,11 +115,8 @@ def step_warp(fitter: Fitter, metric: Metric, warp: Warp, rival: Warp, count: in
 def refit_warp(fitter: Fitter, metric: Metric, warp: Warp, stream: Stream, count: int) -> None:
     """Just after `refit`, try a better warp, and take it with its metric if it does well."""
     rival, width = fitter.rival_warp, fitter.width
-    if (
-        count < FEWEST_ROWS
-        or fitter.misfit < LEAST_MISFIT
-        or not place_warp(fitter, warp, rival, count)
-    ):
+    least = min(LEAST_MISFIT, LEAST_TOTAL / fitter.size)
+    if count < FEWEST_ROWS or fitter.misfit < least or not place_warp(fitter, warp, rival, count):
         return
     step_warp(fitter, metric, warp, rival, count)
     former, loss, misfit, worst = (
