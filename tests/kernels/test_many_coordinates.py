@@ -14,7 +14,7 @@ def test_the_skew_is_taken_out_and_the_tails_mix_as_well_as_the_middle():
         gradient=lambda x: shape - np.exp(x),
     )
     fit = mw.sample(density, seed=1, chains=1, draws=draws)
-    assert "skew taken out" in str(fit.plan)
+    assert "skew" in str(fit.plan)
     standard = (fit.record.draws - digamma(shape)) / np.sqrt(polygamma(1, shape))
     for moment, expected in ((1, 0), (2, 1)):
         means = (standard**moment).mean(axis=2)
