@@ -25,7 +25,7 @@ LEAST_MISFIT, LEAST_TOTAL = 0.01, 20.0
 FEWEST_ROWS = 20
 #: The mean of √(1 + u²) for a normal.
 NORMAL_MEAN = 1.14
-#: A skew or tail is dropped unless its square is this many times its variance, and otherwise shrunk.
+#: A skew or tail is dropped unless its square is this many times its variance, or else shrunk.
 DOUBT = 1.5
 #: The slope of `u (√(1 + u²) − 1)` on `u`, for a normal.
 NORMAL_SLOPE = 0.38
