@@ -34,6 +34,8 @@ from sized_models import SIZES, data_for, hand_built, python_model, write_model
 import mixwell as mw
 from mixwell.codegen.machine import assemble
 from mixwell.io.r_dump import r_dump
+from mixwell.quantity import Quantity
+from mixwell.results import Record
 
 LANGUAGES = {"Python": ".py", "BUGS": ".bug", "Stan": ".stan"}
 FORMATS = {"netcdf": ".nc", "zarr": ".zarr", "csv": ".csv", "cmdstan": "", "coda": ""}
@@ -75,7 +77,10 @@ def files(suffix, **size):
 
 
 @cache
-def fitted(draws=1000, **size):
+def fitted(draws=1000, variables=0, **size):
+    if variables:  # Made-up draws, to spare the compiling.
+        rows = np.random.default_rng(1).normal(size=(4, draws, variables))
+        return mw.Fit(Record(rows, [Quantity(f"b{k}") for k in range(variables)]))
     return mw.sample(python_model(**size), data_for(**size), seed=1, draws=draws)
 
 
@@ -127,6 +132,7 @@ def interrupted(**size):
             began = time.perf_counter()
             process.send_signal(signal.SIGINT)
             process.communicate()
+        assert process.returncode == 130
         return time.perf_counter() - began
 
     return call
@@ -257,7 +263,7 @@ def results():
     def compare(fit):
         return mw.compare({"one": fit, "other": afresh(fit)})
 
-    wide, long, named, rows = ("effects", 30), ("draws", 1000), ("variables", 20), ("rows", 200)
+    wide, long, named, rows = ("effects", 30), ("draws", 1000), ("variables", 40), ("rows", 200)
     for size in wide, long, named:
         yield "Summary", *size, ours(mw.Fit.summary), theirs(arviz.summary)
     yield "Predict", *rows, ours(mw.Fit.predict)
@@ -272,7 +278,7 @@ def results():
             yield f"Load {format}", *size, partial(load, format)
     for size in wide, long:
         yield "Trace plot", *size, ours(lambda fit: drawn(fit.plot.trace()))
-        yield "Report", *size, ours(lambda fit: fit.report(f"{next(NAMES)}.html"))
+    yield "Report", *wide, ours(lambda fit: fit.report(f"{next(NAMES)}.html"))
 
 
 def written_time(taken):
@@ -282,7 +288,7 @@ def written_time(taken):
 def row(title, unit, usual, prepare, peer=None):
     if unit is None:
         return f"| {title} | | {written_time(seconds(prepare()))} | | | |"
-    if not title.startswith(("`mixwell", "Ctrl-C")):
+    if not title.startswith(("`mixwell", "Ctrl-C", "Report")):
         prepare(**{unit: max(usual // 10, 2)})()
     small, large = (seconds(prepare(**{unit: size})) for size in (usual, 10 * usual))
     other = f"{peer[0]}: {written_time(seconds(peer[1](**{unit: 10 * usual})))}" if peer else ""

@@ -10,7 +10,7 @@ import mixwell as mw
 from mixwell import dist
 
 #: The usual size in each way.
-SIZES = {"rows": 10_000, "effects": 1000, "variables": 10, "lines": 5}
+SIZES = {"rows": 3000, "effects": 300, "variables": 10, "lines": 5}
 
 
 def data_for(rows=100, effects=5, variables=1, lines=0):

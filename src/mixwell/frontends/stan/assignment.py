@@ -39,7 +39,9 @@ def _to_place(
         )
         raise ModelError(f"{first.name} cannot be assigned to here: it {reason}")
     if operator is not None:
-        old = indexing.indexed(map_leaves(lambda v: v.value, holder), indices, first.name)
+        old = map_leaves(lambda v: v.value, holder)
+        if indices:  # Indexing rebuilds the whole expression, which grows with each `+=`.
+            old = indexing.indexed(old, indices, first.name)
         value = library.call(f"operator {operator}", [old, value])
     assign(controller, holder, indices, value)
 
