@@ -25,4 +25,4 @@ def test_three_times_the_steps_build_about_three_times_the_nodes(monkeypatch):
         built.clear()
         mw.sample(chain, {**data, "steps": steps}, chains=1, warmup=0, draws=1, seed=1)
         counts.append(len(built))
-    assert counts[1] < 4 * counts[0]
+    assert counts[1] < 3.6 * counts[0]

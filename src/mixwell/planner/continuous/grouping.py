@@ -24,7 +24,6 @@ from mixwell.planner.tables import Integers, sizes, table, values_of
 
 ONE = ir.const(1.0)
 _MOST_TERMS = 200
-_DEAR = 16  # The cost of a part that has a special function in it.
 _SPARSEST = 4  # A table with this many cells for each row is still cheaper than the rows.
 _GLANCE = 64  # Most data that vary within groups show it in this many rows.
 
@@ -306,9 +305,16 @@ class Grouping:
         simple = any(len(side) == 1 and not side[0].inner for side in (left, right))
         if not simple and not (self._multiply and len(left) * len(right) <= _MOST_TERMS):
             return None
-        # Dear parts are worked out row by row in any case, and each product would double them.
-        if not simple and all(any(t.fine.cost >= _DEAR for t in side) for side in (left, right)):
-            return None
+        # A number joins a tuned steady part, so that terms which differ only by numbers merge.
+        for one, other in (left, right), (right, left):
+            number = one[0].coarse if one else ONE
+            if one == [Term(coarse=number)] and number.op == "const":
+                return [
+                    term._replace(steady=number * term.steady)
+                    if abs(number.attr) != 1 and not ir.is_fixed(term.steady)
+                    else term._replace(coarse=number * term.coarse)
+                    for term in other
+                ]
         products = []
         for a in left:
             for b in right:
