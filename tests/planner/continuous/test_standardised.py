@@ -167,6 +167,19 @@ def test_two_predictors_of_one_group_are_untangled():
     np.testing.assert_allclose(-differences(gradient, np.zeros(40)), np.eye(40), atol=0.1)
 
 
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_product_of_two_large_regressions_leaves_the_larger_as_written(is_scaled):
+    x = np.random.default_rng(0).normal(size=(2, 1000, 35))
+
+    def model(y):
+        sd = mw.param("sd", dist.HalfNormal(1)) if is_scaled else 1.0
+        a, b = mw.param("a", dist.Normal(0, sd), 25), mw.param("b", dist.Normal(0, sd), 35)
+        mw.observe("y", dist.Normal((x[0, :, :25] @ a) * (1 + x[1] @ b), 1), y)
+
+    [row] = [row for row in mw.explain(model, {"y": np.ones(1000)}) if "b" in row.names]
+    assert row.reason == "continuous, with a smooth density"
+
+
 def test_few_crossed_effects_with_vague_means_reach_both_ends_of_their_scale():
     a, b = np.divmod(np.arange(24), 6)
     y = np.sin(a) + 0.5 * np.cos(3 * b) + 0.4 * np.sin(7.0 * np.arange(24))

@@ -21,7 +21,7 @@ from mixwell.ir import Buffer, Expr, Index, Tensor, linalg
 from mixwell.model import Factor, Unknown, across
 from mixwell.model.coordinates import bounds_of
 from mixwell.planner.continuous.least_squares import as_normal
-from mixwell.planner.continuous.reading import exposed, loads_of, roots_in
+from mixwell.planner.continuous.reading import SHORT, exposed, loads_of, roots_in
 from mixwell.planner.continuous.recurrences import recurrence_of
 from mixwell.planner.dependence import expressions_of
 from mixwell.planner.tables import Integers, sizes, table, values_of
@@ -261,10 +261,18 @@ def _is_scaled(buffer: Buffer, factor: Factor, moving: frozenset[Buffer]) -> boo
             other = roots_in(node.args[carrying[0]])
             if node.op == "div" and carrying[1]:
                 continue
-            if buffer not in other and not moving.isdisjoint(other):
+            is_scale = not _is_regression(node.args[carrying[0]])
+            if is_scale and buffer not in other and not moving.isdisjoint(other):
                 return True
             affine.add(node)
     return False
+
+
+def _is_regression(expr: Expr) -> bool:
+    """Whether it is a long sum of unknowns, which is no scale and makes no funnel."""
+    expr = ir.inline(expr, roots_in(expr))
+    terms = ir.walk([expr], lambda node: node.op in ("add", "sub", "neg"))
+    return any(t.op == "reduce" and t.attr[1].size > SHORT and not ir.is_fixed(t) for t in terms)
 
 
 def _links_neighbours(factor: Factor, buffer: Buffer, has_prior: bool) -> bool:

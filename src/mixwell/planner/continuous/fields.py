@@ -40,8 +40,11 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         for load, part in slopes.items():
             slope += ir.to_float(ir.equal(ir.clip(load.args[0], 0, size - 1), i)) * part
         factorises |= any(isinstance(b.source, ir.Block) and b.size >= size**2 for b in slope.reads)
+        square = weight * (slope * ir.substitute(slope, {i: j}))
+        if count * size**2 * max(map(_repeats, whole.terms(square))) > 1e3 * _MOST_FACTORISING:
+            return None
         shift += whole.sum(slope * pull)
-        squares.append((whole, weight * (slope * ir.substitute(slope, {i: j}))))
+        squares.append((whole, square))
     shifts, z = Tensor.over([i], shift).stored("shift"), Tensor.of(own.buffer)
 
     terms = [(whole, term) for whole, square in squares for term in whole.terms(square)]
@@ -60,7 +63,7 @@ def dense_stage(remaining: Sequence[Strand], rows: Rows) -> Stage | None:
         )
 
     passes = sum(len(whole.codes) for whole, term in terms if term.fine is not ONE)
-    work = (passes + len(terms) + size / 3) * size**2
+    work = (passes + sum(_repeats(term) for _, term in terms) + size / 3) * size**2
     if work > _MOST_FACTORISING + factorises * 4 * size**3:
         return None
     entry = ir.select(ir.equal(i, j), 1.0, 0.0)
@@ -83,6 +86,10 @@ def factorised_stage(
         -0.5 * linalg.log_determinant_cholesky(factor),
         exact,
     )
+
+
+def _repeats(term: Term) -> int:
+    return math.prod(sizes(term.inner))
 
 
 def _is_scaled_table(term: Term, *indices: Index) -> bool:
