@@ -25,7 +25,8 @@ class ModeSearch(Setup):
     """A `Program.concerns`."""
 
     def __call__(self, rows: Vector, status: Integers) -> Sequence[str]:
-        if rows.shape[1] < _FEWEST_DRAWS or not len(self.columns):
+        has_room = self.target.size or (self.scan and len(self.scan.discrete))
+        if rows.shape[1] < _FEWEST_DRAWS or not has_room:
             return []
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Users' functions are called far from home.

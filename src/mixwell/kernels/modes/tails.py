@@ -19,6 +19,7 @@ from mixwell.native.frame import Vector
 #: A flat tail further down than this would change nothing under any prior that one could mean.
 DEEPEST = 50.0
 _PROBES = (16.0, 96.0)  # In standard deviations.
+_APPROACH = (6.0, 12.0, 24.0, 48.0)  # A ridge that bends is followed out in these short steps.
 _MOST_AXES, _MOST_FOLLOWED = 32, 3
 _STRIDE, _RUNGS = 4.0, 24
 _CARRIED, _GRADIENTS = 16, 40
@@ -71,7 +72,7 @@ class _Tails:
             overflows = np.nanmax(sizes, initial=0) > math.log(_EXTREME)
             endless = overflows and depths[-1] < depths[-2] + _LEVEL
         where = around.where(around.unknowns(points[0]))
-        if endless:
+        if endless and depths[-1] < DEEPEST:
             return (
                 f"The posterior is improper: its density levels off, and never falls to zero, "
                 f"beyond {where}. The draws describe only its peak. Give that unknown a proper "
@@ -90,27 +91,32 @@ class _Tails:
     def _ladder(self, axis: int, sign: int) -> tuple[list[Vector], list[float], Vector]:
         """Ever further points on the ridge, their depths, and the first point that is too deep."""
         centre, points, depths = self.around.centre, list[Vector](), list[float]()
-        point = self.moved(centre, axis, sign * _PROBES[1])
-        while len(points) < _RUNGS:
+        last = top = point = centre
+        for distance in (*_APPROACH, *(_PROBES[1] * _STRIDE**k for k in range(_RUNGS))):
+            # The ridge may run on along the axis, or at the slant that it has had so far.
+            straight = self.moved(top, axis, sign * distance)
+            rise = (straight - top)[axis] / (top - last)[axis] if last is not top else 0.0
+            slant = self.moved(top + rise * (top - last), axis, sign * distance)
+            point = max(straight, slant, key=self.height)
             free = self.spreads + np.abs(point - centre) / _PROBES[1]
             free[axis] = 0.0
             climber = Climber(self.target, self.around.memory, point, free)
             [y], _ = climber.climb(np.zeros((1, len(point))), _GRADIENTS, 0.02)
-            if not (depth := self._depth(top := point + y * free, axis)) < DEEPEST:
+            last, top = top, point + y * free
+            if distance < _PROBES[1]:
+                continue
+            if not (depth := self._depth(top, axis)) < 2 * DEEPEST:  # It may yet rise again.
                 break
             points.append(top)
             depths.append(depth)
-            # The ridge may run on along the axis, or at the slant that it has had so far.
-            distance = sign * _PROBES[1] * _STRIDE ** len(points)
-            last = points[-2] if len(points) > 1 else centre
-            slant = top + (top - last) * (_STRIDE if len(points) > 1 else _STRIDE - 1)
-            point = max((self.moved(x, axis, distance) for x in (top, slant)), key=self.height)
         return points, depths, point
 
     def _depth(self, point: Vector, axis: int) -> float:
         """At most how much height some draws lose on average, when carried to around a point."""
         draws, heights = self._carried
-        shifts = (draws - self.around.centre) * (np.arange(len(point)) != axis)
+        every, shifts = self.around.places - self.around.centre, draws - self.around.centre
+        # A shear, which keeps volumes, takes out what the axis explains of the other coordinates.
+        shifts -= np.outer(shifts[:, axis], every[:, axis] @ every / (every[:, axis] ** 2).sum())
         losses = heights - [self.height(point + shift) for shift in shifts]
         return float(losses.mean() + 2 * losses.std() / math.sqrt(len(losses)))
 
