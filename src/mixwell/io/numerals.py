@@ -78,7 +78,11 @@ def _padding(words: Sequence[str]) -> int:
 def labels_of(values: Any) -> NDArray[Any]:
     """A column as labels: as it was written, unless its numbers have been changed since."""
     array, cells = np.asarray(values), values.cells if isinstance(values, Numerals) else None
-    return cells if cells is not None and np.array_equal(np.asarray(cells, float), array) else array
+    return (
+        cells
+        if cells is not None and np.array_equal(np.asarray(cells, float), array, equal_nan=True)
+        else array
+    )
 
 
 def in_terms_of(known: Sequence[Any], labels: list[Any], name: str) -> list[Any]:
