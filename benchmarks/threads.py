@@ -56,10 +56,10 @@ def main():
     for rows, draws in ((50_000, 5000), (200_000, 1000), (1_000_000, 200)):
         data, label = models.simulate_many_rows(rows), f"one chain, {rows:,} rows by 20"
         report(label, models.many_rows, data, options, chains=1, draws=draws)
-    for groups, rows in ((300, 300_000), (30_000, 90_000)):
+    for groups, rows in ((300, 300_000), (100_000, 300_000)):
         data = models.simulate_many_effects(groups, rows)
         label = f"one chain, {groups:,} effects, {rows:,} rows"
-        report(label, models.many_effects, data, options, chains=1, draws=500)
+        report(label, models.many_effects, data, options, chains=1, draws=300)
 
 
 if __name__ == "__main__":
