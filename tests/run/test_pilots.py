@@ -13,6 +13,7 @@ from mixwell.run import pilots
     [
         ((-50, -50), [1]),
         ((-50, -5), []),  # Low, but wide.
+        ((-200, 500), [1]),  # It has run away.
         ((50, 0), []),  # A spike displaces no other chain.
         ((50, 50), [0]),
         ((np.nan, np.nan), []),

@@ -18,6 +18,7 @@ MOST_ROUNDS = 20
 #: At least this many starts are tried once two have disagreed.
 _ENOUGH_DISAGREEING = 10
 _NEGLIGIBLE = 8.0  # In log mass, beyond the error of the estimates.
+_MOST_WIDTH = 5.0  # The log density that a mode can make up for by its width in one coordinate.
 
 NOTE = (
     "Some starts led to a minor mode, with next to no mass. Those chains began their warm-up "
@@ -40,5 +41,9 @@ def still_wanted(pilots: Sequence[Landing], least: int) -> int:
 
 
 def _exceeds(high: Landing, low: Landing) -> bool:
-    error = 3 * math.sqrt(low.size)
-    return high.height - low.height > error and high.mass - low.mass > _NEGLIGIBLE + error
+    if not (high.size and low.size):
+        return False
+    error, gap = 3 * math.sqrt(low.size), high.height - low.height
+    # A component that has lost its data can drift without end, and so seem to be of any mass.
+    is_beyond_width = gap > _MOST_WIDTH * (10 + low.size)
+    return gap > error and (is_beyond_width or high.mass - low.mass > _NEGLIGIBLE + error)

@@ -226,7 +226,7 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
 
 
 @inline
-def weigh(system: Hamiltonian, schedule: Schedule) -> None:
+def weigh(system: Hamiltonian, schedule: Schedule, has_arrived: bool) -> None:
     """Say how much mass lies here. The diagonal scale gives the entropy, correlations and all."""
     target, fitter = system.target, schedule.fitter
     context = target.context
@@ -234,7 +234,7 @@ def weigh(system: Hamiltonian, schedule: Schedule) -> None:
     context.size = target.size
     for i in range(target.size):
         context.mass += math.log(fitter.trial.scale[i])
-    if not context.landed and fitter.cost * target.density.calls > WORTH_A_HALT:
+    if has_arrived and not context.landed and fitter.cost * target.density.calls > WORTH_A_HALT:
         context.landed = context.paused = True
 
 
@@ -248,11 +248,10 @@ def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bo
     refit(fitter, system.metric, system.warp, stream, rows, travelling)
     if not fitter.centred:
         refit_curvature(fitter, system.metric, system.target, travelling)
-    if not (travelling or fitter.centred):
-        if schedule.weighs:
-            weigh(system, schedule)
-        if tuning.is_default:
-            refit_warp(fitter, system.metric, system.warp, stream, rows)
+    if schedule.weighs and not fitter.centred:
+        weigh(system, schedule, not travelling)
+    if tuning.is_default and not (travelling or fitter.centred):
+        refit_warp(fitter, system.metric, system.warp, stream, rows)
     renew(system)
     tuning.updates = min(tuning.updates, 12 if travelling else 40)
     if travelling or fitter.loss < 0.5 * fitter.former_loss:
