@@ -11,8 +11,9 @@ from mixwell.model.externals import externals_of
 from mixwell.planner.continuous import calls_out
 from mixwell.planner.draft import Draft
 
-#: A mixture has a local mode for each poor way to share out the data. Poor starts seldom agree.
-_FOR_A_MIXTURE = 4
+#: A mixture has a local mode for each poor way to share out the data. It gets more starts
+#: the more coordinates it has, within these limits.
+_LEAST_FOR_A_MIXTURE, _MOST_FOR_A_MIXTURE = 4, 8
 #: A differential equation has one where all is put down to noise, and most starts can lead there.
 _FOR_A_SOLVER = 12
 
@@ -24,7 +25,9 @@ def least_pilots(draft: Draft) -> int:
         return 1
     if calls_out(factors) and not externals_of(draft.model, factors):
         return _FOR_A_SOLVER
-    return _FOR_A_MIXTURE if draft.has_mixture or any(map(_sums_over_components, factors)) else 1
+    if draft.has_mixture or any(map(_sums_over_components, factors)):
+        return min(max(step.target.size - 2, _LEAST_FOR_A_MIXTURE), _MOST_FOR_A_MIXTURE)
+    return 1
 
 
 def _sums_over_components(factor: Factor) -> bool:

@@ -15,8 +15,8 @@ from mixwell.kernels.chain import Landing
 
 #: How often chains are started again in one run.
 MOST_ROUNDS = 20
-#: At least this many starts are tried once two have disagreed.
-_ENOUGH_DISAGREEING = 10
+#: Once two starts have disagreed, two are tried for each coordinate, up to this many.
+_ENOUGH_DISAGREEING = 16
 _NEGLIGIBLE = 8.0  # In log mass, beyond the error of the estimates.
 _MOST_WIDTH = 5.0  # The log density that a mode can make up for by its width in one coordinate.
 
@@ -37,7 +37,9 @@ def outclassed(current: Sequence[Landing], earlier: Sequence[Landing]) -> list[i
 
 def still_wanted(pilots: Sequence[Landing], least: int) -> int:
     """How many more pilots it takes to believe that the best mode has been seen."""
-    return max(least, _ENOUGH_DISAGREEING if outclassed(pilots, ()) else 0) - len(pilots)
+    if outclassed(pilots, ()):
+        least = max(least, min(2 * pilots[0].size, _ENOUGH_DISAGREEING))
+    return least - len(pilots)
 
 
 def _exceeds(high: Landing, low: Landing) -> bool:

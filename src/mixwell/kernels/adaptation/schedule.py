@@ -47,7 +47,7 @@ TRIAL_WINDOW = 40
 #: A longer path is tried while a draw is worth less than this share of an independent one.
 SLOW = 0.2
 #: The angle by which a path should turn the slowest coordinate. More would hold up the others.
-BEST_TURN = 1.2
+BEST_TURN = 1.4
 #: A chain that has spent fewer operations is not held up for a comparison with the others.
 WORTH_A_HALT = 2e6
 #: The path for `MANY` nearly normal coordinates, whose steps are short all the same: about a
@@ -143,9 +143,16 @@ def store(system: Hamiltonian, schedule: Schedule) -> None:
 
 
 @inline
+def is_level(schedule: Schedule) -> bool:
+    """Whether this window has climbed no more than chance would."""
+    return schedule.climb < 1.0 + math.sqrt(schedule.fitter.size)
+
+
+@inline
 def review_travel(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bool) -> None:
-    level = schedule.climb < 1.0 + math.sqrt(system.target.size)
-    arrived = level and schedule.draws >= 2 * TRAVEL_WINDOW and schedule.window_moves >= 4
+    arrived = (
+        is_level(schedule) and schedule.draws >= 2 * TRAVEL_WINDOW and schedule.window_moves >= 4
+    )
     # Shallow trees are the cheap way to the moves that a first dense fit needs.
     size, rows = system.target.size, schedule.fitter.stored - schedule.first_row
     if size <= 2 * SMALL and schedule.fitter.misfit > 0.5 and rows < 1.5 * size + 6:
@@ -226,7 +233,7 @@ def review_trial(system: Hamiltonian, tuning: Tuning, schedule: Schedule) -> Non
 
 
 @inline
-def weigh(system: Hamiltonian, schedule: Schedule, has_arrived: bool) -> None:
+def weigh(system: Hamiltonian, schedule: Schedule, travelling: bool) -> None:
     """Say how much mass lies here. The diagonal scale gives the entropy, correlations and all."""
     target, fitter = system.target, schedule.fitter
     context = target.context
@@ -234,7 +241,13 @@ def weigh(system: Hamiltonian, schedule: Schedule, has_arrived: bool) -> None:
     context.size = target.size
     for i in range(target.size):
         context.mass += math.log(fitter.trial.scale[i])
-    if has_arrived and not context.landed and fitter.cost * target.density.calls > WORTH_A_HALT:
+    # A chain that drifts along a level direction may never count as having arrived.
+    is_adrift = schedule.draws >= 6 * TRAVEL_WINDOW and is_level(schedule)
+    if (
+        (is_adrift or not travelling)
+        and not context.landed
+        and fitter.cost * target.density.calls > WORTH_A_HALT
+    ):
         context.landed = context.paused = True
 
 
@@ -249,7 +262,7 @@ def review_map(system: Hamiltonian, tuning: Tuning, schedule: Schedule, late: bo
     if not fitter.centred:
         refit_curvature(fitter, system.metric, system.target, travelling)
     if schedule.weighs and not fitter.centred:
-        weigh(system, schedule, not travelling)
+        weigh(system, schedule, travelling)
     if tuning.is_default and not (travelling or fitter.centred):
         refit_warp(fitter, system.metric, system.warp, stream, rows)
     renew(system)
