@@ -23,6 +23,23 @@ def test_a_pilot_is_outclassed_only_in_both_density_and_mass(other, expected):
     assert pilots.outclassed([Landing(0, 0, 4), Landing(*other, 4)], []) == expected
 
 
+@pytest.mark.parametrize(
+    ("current", "earlier", "least", "expected"),
+    [
+        ([0, 0, 0, 0], [], 1, {}),
+        ([0, 1, 0, 0], [], 6, {0: None, 1: None}),
+        ([0], [], 4, {0: None}),
+        ([0, -99, -99, 1], [-99, -99], 1, {1: None, 2: None}),
+        ([0, -99, -99, 1], [-99] * 4, 1, {1: 4, 2: 7}),  # Each sound mode keeps its chains.
+        ([0, -99], [-99] * 6, 1, {0: None, 1: None}),  # The best has been seen only once.
+        ([-99], [-99] * 20 + [0], 1, {0: 20}),
+    ],
+)
+def test_chains_join_the_best_only_after_enough_fresh_starts(current, earlier, least, expected):
+    landings = ([Landing(height, height, 4) for height in part] for part in (current, earlier))
+    assert pilots.to_start_again(*landings, least) == expected
+
+
 def four_normals(y):
     mu = mw.param("mu", dist.Ordered(dist.Normal(np.zeros(4), 10)))
     sd = mw.param("sd", dist.LogNormal(0, 1), shape=4)

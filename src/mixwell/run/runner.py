@@ -131,27 +131,28 @@ class Runner:
     def _compare(self, state: State, landings: Sequence[Landing]) -> State:
         """Start again the chains that have landed in minor modes, or some as further pilots."""
         earlier = [Landing(*pilot) for pilot in state.pilots]
-        lost = pilots.outclassed(landings, earlier)
-        wanted = pilots.still_wanted([*landings, *earlier], self.job.program.least_pilots)
-        if not (again := lost or list(range(min(wanted, len(landings))))):
-            return replace(state, pilots_left=0)
+        again = pilots.to_start_again(landings, earlier, self.job.program.least_pilots)
+        if not again:
+            return replace(state, pilots_left=0, pilot_states=())
+        places = [*state.pilot_states, *(own["state"].tolist() for own in state.checkpoints)]
         return self._start_again(
             state,
-            again,
+            {chain: None if at is None else places[at] for chain, at in again.items()},
             pilots_left=state.pilots_left - 1,
             pilots=[*earlier, *(landings[chain] for chain in again)],
-            rescues=[pilots.NOTE] if lost else state.rescues,
+            pilot_states=[*state.pilot_states, *(places[len(earlier) + chain] for chain in again)],
+            rescues=[pilots.NOTE] if pilots.outclassed(landings, earlier) else state.rescues,
         )
 
-    def _start_again(self, state: State, chains: list[int], **changes: Any) -> State:
-        """The other chains are warm or have landed, so they stay as they are."""
+    def _start_again(self, state: State, again: Mapping[int, Any], **changes: Any) -> State:
+        """Start some chains from given states, or afresh. The others stay where they halted."""
         orders = [
-            Order("start") if chain in chains else Order("warm_up", halts=True)
+            Order("start", state=again[chain]) if chain in again else Order("warm_up", halts=True)
             for chain in range(self.settings.chains)
         ]
         legs = self._advance(orders, state=state)
         self._pace = 1.0
-        return state.after_restart(legs, chains, **changes)
+        return state.after_restart(legs, list(again), **changes)
 
     def _sample(self) -> None:
         state = self.state
@@ -183,7 +184,8 @@ class Runner:
         depths = stranded.depths(rows, stats[..., column], quantities)
         if depths:
             notes, left = [*state.rescues, stranded.note(depths)], state.rescues_left - 1
-            self.state = self._start_again(state, list(depths), rescues=notes, rescues_left=left)
+            again = dict.fromkeys(depths)
+            self.state = self._start_again(state, again, rescues=notes, rescues_left=left)
         return bool(depths)
 
     def _advance(

@@ -39,6 +39,7 @@ class State:
         may_restart: Whether divergences may start the kept draws afresh.
         pilots_left: How often chains that land in a minor mode may yet be started again.
         pilots: The landings of those that were.
+        pilot_states: Their states, for as long as a chain may go back to one.
         rescues_left: How often chains that are stranded after warm-up may yet be started again.
         rescues: What was found when chains were started again.
         abandoned: The work, gradients and evaluations of the warm-ups that were given up then.
@@ -62,6 +63,7 @@ class State:
     may_restart: bool
     pilots_left: int = 0
     pilots: Sequence[Sequence[Any]] = ()
+    pilot_states: Sequence[Sequence[float]] = ()
     rescues_left: int = 0
     rescues: Sequence[str] = ()
     abandoned: Sequence[float] = (0, 0, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -35,6 +35,7 @@ class Order:
         halts: Warm up no further than to a landing.
         draws: How many to keep.
         init: The values to start from.
+        state: Or else the whole state to start from.
     """
 
     action: Literal["start", "warm_up", "sample", "retry"]
@@ -42,6 +43,7 @@ class Order:
     halts: bool = False
     draws: int = 0
     init: Mapping[str, Any] = field(default_factory=dict)
+    state: Sequence[float] | None = None
 
 
 @dataclass
@@ -97,7 +99,7 @@ class Worker:
         leg = Leg(np.empty((0, self.width)))
         try:
             if order.action == "start":
-                self._start(leg, order.init)
+                self._start(leg, order)
             elif order.action == "warm_up":
                 self._warm_up(leg, began + order.seconds, order.halts)
             elif order.action == "sample":
@@ -121,12 +123,15 @@ class Worker:
         """Make the chain abandon its leg. Any thread may call this."""
         self.memory.status[STOP] = 1
 
-    def _start(self, leg: Leg, init: Mapping[str, Any]) -> None:
+    def _start(self, leg: Leg, order: Order) -> None:
         memory = self.memory
         if self.chain.warmup_scans:  # It starts again, and keeps only its random streams.
             memory.state[:] = 0
             self.chain, self._stride = Chain(self.program, memory, self.settings.warmup), 1
-        row = self.program.start(memory, init)
+        if order.state is None:
+            row = self.program.start(memory, order.init)
+        else:
+            row, memory.state[:] = None, order.state
         if row is None:
             self.program.record.bind(memory)(None, row := np.empty(self.width))
         leg.rows = row[None]
