@@ -58,7 +58,8 @@ def test_many_correlations_are_learnt_from_fewer_draws_than_there_are_coordinate
 
 def test_an_exponential_tail_mixes_about_as_well_as_a_normal_one():
     target = targets.target(targets.log_gammas, 4, [0.5] * 4)
-    assert cost(*run(program([steps.Gradient(target)], 4), 4000)) < 5
+    draws = run(program([steps.Gradient(target)], 4), 4000)[0]
+    assert ess(draws, method="tail").min() > 0.5 * 4 * 4000
 
 
 @pytest.mark.parametrize("shape", [0.5, 3.0])

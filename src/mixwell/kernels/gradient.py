@@ -110,6 +110,8 @@ class GradientKernel(Kernel):
         self.settles = self.tuning.stage != DONE
         self.overhead = 300.0 + 16.0 * target.size
         self.cost = target.gradient.work + self.overhead
+        if setting.alone:  # Keeping a draw costs about half as much again as making it the state.
+            self.tuning.upkeep = 1.5 * (target.push.work + self.overhead) / self.cost
         self.system = Hamiltonian(
             target=self.bind_target(target, target.gradient),
             metric=identity(target.size),

@@ -19,6 +19,7 @@ LENGTH = 2.0
 WIDEST_STEP = 2.2
 #: The acceptance rate of `NUTS` and `HMC` steps that name none.
 AIM = 0.8
+HIGHEST_AIM = 0.98
 
 
 class Tuning(Frame):
@@ -36,6 +37,13 @@ class Tuning(Frame):
     depth_now: int  # The limit during warm-up.
     n_steps: int  # If zero, HMC runs for a random time around `length`.
     length: float
+    upkeep: float  # What a draw costs besides its steps, in steps.
+
+
+@inline
+def stepping_share(tuning: Tuning) -> float:
+    """The share of a draw's cost that goes on its steps."""
+    return tuning.length / (tuning.length + tuning.upkeep * tuning.step)
 
 
 @inline
@@ -46,7 +54,8 @@ def draw_path(system: Hamiltonian, tuning: Tuning) -> tuple[float, int]:
     # A long path takes the narrow directions round several times, and must not keep time with them.
     jitter = min(0.8, 0.15 * tuning.length + 0.1 * max(tuning.length - LENGTH, 0.0))
     # The wider the step, the nearer the target is to a normal, and the path to a quarter turn.
-    normality = min(max(tuning.step - 1.1, 0.0), 1.0)
+    widest = tuning.step / math.sqrt(stepping_share(tuning))  # Were steps the only cost.
+    normality = min(max(widest - 1.1, 0.0), 1.0)
     jitter, shortening = jitter * (1.0 - 0.5 * normality), 0.18 * normality
     u = uniform(system.target.context.stream)
     time = tuning.length * (1.0 - shortening) * (1.0 + jitter * (2.0 * u - 1.0))
@@ -77,7 +86,10 @@ def steer_step(tuning: Tuning, size: int, acceptance: float) -> None:
     if tuning.is_default:
         # The fewer the dimensions, the more the rejections gather in the tails and hold them up.
         aim = min(0.94, 0.87 + 0.14 / math.sqrt(size))
-        aim -= 0.0 if not tuning.use_nuts else 0.1 if tuning.stage == LEARN else 0.05
+        if tuning.use_nuts:
+            aim -= 0.1 if tuning.stage == LEARN else 0.05
+        else:  # Where steps are the lesser cost, more of them are worth it to save a rejection.
+            aim = min(1.0 - (1.0 - aim) * stepping_share(tuning), HIGHEST_AIM)
     tuning.updates += 1
     gain = min(1.5, 0.5 / ((1.0 - aim) * (tuning.updates + 4.0)))
     if tuning.stage == TRAVEL:
