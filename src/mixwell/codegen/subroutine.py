@@ -32,7 +32,7 @@ def subroutine(
         serial: It has little use for vector lanes, which may carry its derivatives instead.
     """
     varying = [tensor for tensor in arguments if _varies(tensor)]
-    moving = _Packet([tensor for tensor in varying if _moves(tensor)])
+    moving = _moving(arguments)
     extents = [Tensor.of(e) for tensor in varying for e in tensor.shape if not isinstance(e, int)]
     steady = _Packet([tensor for tensor in varying if not _moves(tensor)] + extents)
 
@@ -58,7 +58,7 @@ def subroutine(
         outer = ir.local([1 + sum(buffer.size for buffer in inputs)], zero=True, once=True)
         moving.pack(outer, 0)
         steady.pack(outer, moving.buffer.size)
-        if serial and 0 < moving.buffer.size <= MOST_DIRECTIONS:
+        if serial and moving.buffer.size and not needs_tape(arguments):
             results = _with_tangents(forward, inputs, output, outer)
         else:
             inner, weights = [*inputs, Buffer("spare", [1])], Buffer("weights", room)
@@ -71,6 +71,15 @@ def subroutine(
         return Tensor.build(room, lambda *at: results[ir.ravel(at, room)])
 
     return called()
+
+
+def needs_tape(arguments: Sequence[Tensor]) -> bool:
+    """Whether too many of their elements depend on unknowns for a subroutine to carry tangents."""
+    return _moving(arguments).buffer.size > MOST_DIRECTIONS
+
+
+def _moving(arguments: Sequence[Tensor]) -> _Packet:
+    return _Packet([tensor for tensor in arguments if _varies(tensor) and _moves(tensor)])
 
 
 def _with_tangents(

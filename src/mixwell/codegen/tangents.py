@@ -58,6 +58,8 @@ class _Forward:
                 yield from (statement, Declare(self._tangent(statement.buffer), statement.zero))
             elif isinstance(statement, Store) and statement.buffer in self.active:
                 yield from self._store(statement)
+            elif isinstance(statement, Store) and any(map(_is_tangent, ir.walk([statement.value]))):
+                yield self._in_lanes(statement.mapped(self._with_changes))
             else:
                 yield statement.mapped(body=self.statements) if statement.bodies else statement
 
@@ -70,16 +72,29 @@ class _Forward:
         """The value comes first, since its slopes reuse its parts, but is stored last."""
         statements: list[Statement] = []
         value = held(store.value, statements)
+        at = (*store.at, self.direction)
+        step = Store(self._tangent(store.buffer), at, self._change(store.value), store.accumulate)
+        last = Store(store.buffer, store.at, value, store.accumulate)
+        return [*statements, self._in_lanes(step), last]
+
+    def _change(self, value: Expr) -> Expr:
         change = ir.const(0.0)
-        slopes = adjoints(store.value, 1.0, lambda node: not self.active.isdisjoint(node.reads))
+        slopes = adjoints(value, 1.0, lambda node: not self.active.isdisjoint(node.reads))
         for load, slope in slopes.items():
             if load.attr in self.active:  # Not just by its subscripts.
-                tangent = self._tangent(load.attr)[(*load.args, self.direction)]
-                change += _times(tangent, slope)
-        at, width = (*store.at, self.direction), self.direction.size
-        step = Store(self._tangent(store.buffer), at, change, store.accumulate)
-        lanes = VectorFor(self.direction, ir.const(0), ir.const(width), (step,), width=width)
-        return [*statements, lanes, Store(store.buffer, store.at, value, store.accumulate)]
+                change += _times(self._tangent(load.attr)[(*load.args, self.direction)], slope)
+        return change
+
+    def _with_changes(self, value: Expr) -> Expr:
+        return ir.transform(value, lambda n: self._change(n.args[0]) if _is_tangent(n) else None)
+
+    def _in_lanes(self, step: Statement) -> VectorFor:
+        width = self.direction.size
+        return VectorFor(self.direction, ir.const(0), ir.const(width), (step,), width=width)
+
+
+def _is_tangent(node: Expr) -> bool:
+    return node.op == "tangent"
 
 
 def _times(tangent: Expr, slope: Expr) -> Expr:

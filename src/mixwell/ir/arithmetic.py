@@ -311,6 +311,10 @@ detach = Primitive("detach", lambda a: a, expand=lambda a: a, cost=0)
 #: The adjoint of an element, inside a `WithAdjoint`. Differentiation replaces it.
 flow = Primitive("flow", np.zeros_like, cost=0)
 
+#: The derivative along one direction, in a value that is added to a scalar. `WithTangents` adds
+#: that value for each of its directions. In any other routine this is zero.
+tangent = Primitive("tangent", np.zeros_like, expand=lambda _: const(0.0), cost=0)
+
 # The bits of a double, for the elementary functions.
 bits = Primitive("bits", lambda a: np.asarray(a).view(np.int64), "to_int")
 from_bits = Primitive("from_bits", lambda a: np.asarray(a).view(np.float64), "to_float")

@@ -1,7 +1,8 @@
 """Adaptive solvers of ordinary differential equations, as statements.
 
 Step sizes are detached, so differentiating the statements gives the sensitivities of the
-solution by the same method, on the same steps.
+solution by the same method, on the same steps. Where they are carried along as tangents, their
+errors limit the steps too.
 """
 
 from __future__ import annotations
@@ -14,7 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixwell.ir.arithmetic import bits, detach, from_bits, select, to_int
+from mixwell.ir.arithmetic import (
+    bits,
+    detach,
+    from_bits,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    square,
+    tangent,
+    to_int,
+)
 from mixwell.ir.buffer import Buffer
 from mixwell.ir.builder import (
     accumulate,
@@ -67,10 +79,14 @@ _QUARTIC = [
     69997945 / 29380423,
 ]
 _LAST = len(_STAGES) - 1
-_NO_ERROR = 1e-12  # As a share of the tolerance. The system is then at rest, or nearly.
+_FIRST_FORCED_STEP = 0.1  # As in Stan, so that an early dose is found as surely.
 # A system is stiff once this many steps were as long as its fastest time scale, with many to go.
 _STIFF_STEPS, _MANY_STEPS = 15, 300
 _COLUMNS = 6
+_TIGHTENING, _TIGHTEST, _MORE_STEPS = (30, 1000), 1e-10, 4
+# The implicit method's sensitivities have a lower order, so they are held to no less than this,
+# and only while there are steps to spare.
+_STIFF_SLACK, _SPARE = 1e-6, 0.2
 
 
 class Limits(NamedTuple):
@@ -80,12 +96,21 @@ class Limits(NamedTuple):
     absolute: Expr
     most_steps: Expr
 
+    def tightened(self) -> Limits:
+        """Tolerances that make up for sensitivities which have no say in the steps."""
+        relative, absolute = (
+            minimum(tolerance, maximum(tolerance / factor, _TIGHTEST))
+            for tolerance, factor in zip(self, _TIGHTENING)
+        )
+        return Limits(relative, absolute, self.most_steps * _MORE_STEPS)
+
 
 def solve(slope: Slope, initial: Tensor, start: Expr, times: Tensor, limits: Limits) -> Tensor:
     """Write the statements that find the state at each of `times`, which must not decrease.
 
-    Dormand and Prince's method steps over the times, and interpolates. If the system proves
-    stiff, an implicit method finishes. Too many steps reject the point.
+    Dormand and Prince's method steps over the times, and interpolates. A slope that reads the time
+    may change with no warning, so the steps then stop at each of them. If the system proves stiff,
+    an implicit method finishes. Too many steps reject the point.
     """
     solver = _Solver(slope, initial, start, times, limits)
     solver.explicit()
@@ -105,7 +130,13 @@ class _Solver:
         self.end = hold(detach(times.at(self.count - 1)))
         self._put(self.state, initial)
         store(self.now, (), start)
-        store(self.proposed, (), (self.end - detach(start)) / (10.0 * self.count))
+        with nested() as trial:
+            result = slope(self.now[()], self._row(self.state))
+        expressions = [result.body, *(e for s in every(trial) for e in s.expressions)]
+        self.is_small = sum(1 for _ in walk(expressions)) <= _SMALL_SLOPE
+        self.is_forced = any(self.now in expr.reads for expr in expressions)
+        step = (self.end - detach(start)) / (10.0 * self.count)
+        store(self.proposed, (), minimum(step, _FIRST_FORCED_STEP) if self.is_forced else step)
 
     @property
     def _is_spelled(self) -> bool:
@@ -137,16 +168,33 @@ class _Solver:
         parts = [vector.at(i) for i in range(vector.axes[0].size)]
         return functools.reduce(PRIMITIVES[kind], parts)
 
-    def _excess(self, error: Tensor, old: Tensor, new: Tensor) -> Expr:
-        """The largest error as a share of its tolerance, which is infinite for NaN."""
+    def _excess(self, error: Tensor, old: Tensor, new: Tensor, slack: Operand = 0.0) -> Expr:
+        """The largest error as a share of its tolerance, which is infinite for NaN.
+
+        Args:
+            slack: What is added to both tolerances for the sensitivities.
+        """
         relative, absolute, _ = self.limits
 
         def share(e: Expr, a: Expr, b: Expr) -> Expr:
-            size = select(abs(a) > abs(b), abs(a), abs(b))
-            ratio = detach(abs(e) * (1 / (absolute + relative * size)))
+            ratio = detach(abs(e) * (1 / (absolute + relative * _larger(a, b))))
             return select(ratio < math.inf, ratio, math.inf)
 
-        return hold(self._total(Tensor.map(share, error, old, new), "maximum"))
+        def squared_share(e: Expr, a: Expr, b: Expr) -> Expr:
+            size = _larger(tangent(a), tangent(b))
+            return square(tangent(e) / (absolute + slack + (relative + slack) * size))
+
+        error, squares = self._held(error), local(zero=True)
+        shares = Tensor.map(squared_share, error, old, new)
+        if self._is_spelled:
+            accumulate(squares, (), self._total(shares))
+        else:
+            with loop(self.size) as i:
+                accumulate(squares, (), shares.at(i))
+        worst = hold(self._total(Tensor.map(share, error, old, new), "maximum"))
+        # No step is short enough for a sensitivity that is not finite.
+        moved = hold(select(squares[()] < math.inf, sqrt(squares[()]), 0.0))
+        return hold(select(moved > worst, moved, worst))
 
     def _count_step(self, allowed: Expr) -> None:
         now = detach(self.now[()])
@@ -164,7 +212,7 @@ class _Solver:
         reached, now, y = self.reached[()], self.now[()], self._row(self.state)
         first, curve = local([self.size]), local((5, self.size), zero=True)
         began, pace, covered = local(), local(), local()
-        quiet, stiff = local((), INT, zero=True), local((), INT, zero=True)
+        stiff = local((), INT, zero=True)
         # A slope that switches on at the start counts as on.
         just_after = now + detach(abs(now) * sys.float_info.epsilon + 1e-150)
         self._put(first, self.slope(hold(just_after), self._held(y)))
@@ -183,8 +231,7 @@ class _Solver:
                 self._record(c[0] + s * (c[1] + (1 - s) * (c[2] + s * (c[3] + (1 - s) * c[4]))))
             with otherwise():
                 self._count_step(const(True))
-                # A system at rest gives no warning of a change, so it stops at each wanted time.
-                goal = hold(select(quiet[()] > 0, detach(self.times.at(reached)), self.end))
+                goal = hold(detach(self.times.at(reached))) if self.is_forced else self.end
                 arrives = hold(detach(now) + 1.01 * self.proposed[()] >= goal)
                 step = hold(select(arrives, goal - detach(now), self.proposed[()]))
                 slopes, points = self._stages(first, step)
@@ -192,7 +239,6 @@ class _Solver:
                 worst = self._excess(step * self._combined(_ERROR, slopes), y, new)
                 self._resize(step, worst, 5, arrives)
                 with when(worst <= 1):
-                    store(quiet, (), worst < _NO_ERROR)
                     store(covered, (), select(arrives, goal, detach(now) + step))
                     with when(is_due):
                         change = self._held(new - y)
@@ -209,11 +255,7 @@ class _Solver:
 
     def _stages(self, first: Buffer, step: Expr) -> tuple[Buffer, Buffer]:
         """The slopes of one step, and the states at which they were taken."""
-        shape, y = (len(_STAGES), self.size), self._row(self.state)
-        with nested() as trial:
-            result = self.slope(self.now[()], y)
-        expressions = [result.body, *(e for s in every(trial) for e in s.expressions)]
-        is_small = sum(1 for _ in walk(expressions)) <= _SMALL_SLOPE
+        shape, y, is_small = (len(_STAGES), self.size), self._row(self.state), self.is_small
         slopes, points = local(shape, zero=not is_small, once=is_small), local(shape, once=True)
         self._put(slopes, self._row(first), 0)
 
@@ -257,7 +299,11 @@ class _Solver:
             changes = self._extrapolated(t, y, step)
             best = self._held(self._combined(_extrapolating(1), changes))
             new = self._held(y + best)
-            worst = self._excess(best - self._combined(_extrapolating(2), changes), y, new)
+            error = best - self._combined(_extrapolating(2), changes)
+            can_spare = (passes < _SPARE * most) & (
+                self.taken[()] < _SPARE * self.limits.most_steps
+            )
+            worst = self._excess(error, y, new, hold(select(can_spare, _STIFF_SLACK, math.inf)))
             self._resize(step, worst, _COLUMNS, arrives)
             with when(worst <= 1):
                 self._put(self.state, new)
@@ -280,6 +326,10 @@ class _Solver:
                 self._put(change, self._row(change) + substep * (damping @ pull))
             self._put(changes, self._row(change), column)
         return changes
+
+
+def _larger(a: Expr, b: Expr) -> Expr:
+    return select(abs(a) > abs(b), abs(a), abs(b))
 
 
 def _extrapolating(first: int) -> list[float]:

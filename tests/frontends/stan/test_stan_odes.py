@@ -57,3 +57,43 @@ def test_a_dose_after_a_long_rest_is_not_stepped_over(program):
     model { target += ode_rk45(drip, [0]', 0, {1, 50, 1000}, rate)[3, 1]; }"""
     value, gradient = mw.compile(program(source)).log_density_gradient([3.0])
     np.testing.assert_allclose([value, *gradient], [3, 1], rtol=1e-3)
+
+
+def test_a_dose_during_a_slow_decay_is_not_stepped_over(program):
+    source = """functions { vector drip(real t, vector y, real rate) {
+      return -0.01 * y + (t > 40 && t < 41 ? rate : 0); } }
+    parameters { real rate; }
+    model { target += ode_rk45(drip, [1]', 0, linspaced_array(100, 1, 100), rate)[100, 1]; }"""
+    value, gradient = mw.compile(program(source)).log_density_gradient([3.0])
+    left = 100 * (np.exp(-0.59) - np.exp(-0.6))
+    np.testing.assert_allclose([value, *gradient], [np.exp(-1) + 3 * left, left], rtol=1e-3)
+
+
+@pytest.mark.parametrize("most_spelled", [0, 2])
+def test_sensitivities_at_an_equilibrium(program, monkeypatch, most_spelled):
+    monkeypatch.setattr(ode, "_MOST_SPELLED", most_spelled)
+    source = """functions { vector swing(real t, vector y) { return [y[2], 9 * (1 - y[1])]'; } }
+    parameters { real push; }
+    model { target += ode_rk45(swing, [1 + push, 0]', 0, {20})[1, 1]; }"""
+    density = mw.compile(program(source))
+    for push in 0, 1e-9:
+        assert density.log_density_gradient([push])[1] == pytest.approx(np.cos(60), rel=1e-4)
+
+
+@pytest.mark.parametrize(("most_directions", "error"), [(32, 1e-4), (0, 1e-2)])
+def test_growth_from_below_the_tolerance(program, monkeypatch, most_directions, error):
+    monkeypatch.setattr(subroutine, "MOST_DIRECTIONS", most_directions)
+    source = """functions { vector spread(real t, vector y) { return y .* (1 - y); } }
+    parameters { real seed; }
+    model { target += logit(ode_rk45(spread, [seed]', 0, {14})[1, 1]); }"""
+    value = mw.compile(program(source)).log_density([1e-6])
+    assert value == pytest.approx(14 + np.log(1e-6), abs=error)
+
+
+def test_stiff_sensitivities_never_use_up_the_steps(program, monkeypatch):
+    monkeypatch.setattr(ode, "_STIFF_SLACK", 0.0)
+    source = """functions { vector follow(real t, vector y, real w) { return 1e5 * (cos(w * t) - y); } }
+    parameters { real w; }
+    model { target += ode_bdf(follow, [0]', 0, {10}, w)[1, 1]; }"""
+    value, gradient = mw.compile(program(source)).log_density_gradient([1.0])
+    np.testing.assert_allclose([value, *gradient], [np.cos(10), -10 * np.sin(10)], rtol=1e-4)

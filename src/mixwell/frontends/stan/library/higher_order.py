@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mixwell import ir
-from mixwell.codegen.subroutine import subroutine
+from mixwell.codegen.subroutine import needs_tape, subroutine
 from mixwell.distributions.supports import every
 from mixwell.errors import ModelError
 from mixwell.frontends.stan.context import common_extent, current, require, resized
@@ -69,11 +69,15 @@ def _apart(
         with context.apart():
             return solver(*values)
 
-    tensors = [leaf.tensor for given in arguments for leaf in leaves(given)]
-    result = subroutine(function, tensors, serial and context.section != "generated quantities")
+    serial = serial and context.section != "generated quantities"
+    result = subroutine(function, _tensors(arguments), serial)
     if math.prod(axis.size for axis in result.axes):
         require(~ir.is_nan(result.at(*[0] * result.ndim)), lambda: failure, fatal=False)
     return result
+
+
+def _tensors(arguments: Sequence[Anything]) -> list[Tensor]:
+    return [leaf.tensor for given in arguments for leaf in leaves(given)]
 
 
 def _like(state: Value, function: Closure, result: Anything) -> Tensor:
@@ -114,6 +118,8 @@ def _solve_ode(
             return _like(y0, function, function.call(real(t), y0.holding(y), *rest[3:]))
 
         limits = ode.Limits(*(control.expr for control in rest[:3]))
+        if needs_tape(_tensors(arguments)):
+            limits = limits.tightened()
         return ode.solve(slope, y0.tensor, t0.expr, ts.tensor, limits)
 
     arguments = [initial.promoted(), real(start), times.promoted(), *map(real, controls), *extras]
