@@ -73,6 +73,21 @@ def test_a_path_that_falls_far_behind_is_kept(states, scale):
     np.testing.assert_allclose(slope.reshape(T, states)[:, 0], 1, rtol=1e-8)
 
 
+@pytest.mark.parametrize("count", [3, 12])
+def test_a_product_of_many_carried_values_does_not_overflow(count):
+    @ir.procedure
+    def build(x):
+        parts, total = ir.local([count], zero=True), ir.local(zero=True)
+        with ir.loop(300):
+            with ir.loop(count) as k:
+                grown = ir.logaddexp(parts[k], parts[k] + x.at(0))
+                ir.store(parts, k, ir.logaddexp(grown, total[()] - 1e6))
+            ir.store(total, (), ir.logaddexp(sum(parts[k] for k in range(count)), 0.0))
+        return total[()]
+
+    assert_matches(build, lambda x: count * 300 * np.logaddexp(0, x[0]), (1,))
+
+
 def test_a_long_series_does_not_overflow():
     moves, emissions = np.full((3, 3), 0.3), np.full((3000, 3), 0.3)
     function = compiled(lambda x: forward(ir.Tensor.of(moves), x).at(2999, 0), emissions.shape)

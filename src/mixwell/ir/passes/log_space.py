@@ -51,7 +51,8 @@ from mixwell.ir.traverse import substitute, transform, walk
 
 _NOTHING = -1e290  # The exponent of zero. It is finite, so that it can be subtracted from itself.
 _LEAST = -1e280  # Any exponent below this came from that one.
-_ROAMING = 2.0**200  # How far a fraction may get from 1 before its exponent takes over.
+_ROAMING = 2.0**100  # How far a fraction may get from 1 before its exponent takes over.
+_MOST_FACTORS = 4  # Two products of so many fractions are still within the range of each other.
 _MOST_TERMS = 64
 _STORES_PER_TERM = 2  # So many stores cost what one term of a log-sum-exp saves.
 
@@ -111,7 +112,7 @@ def out_of_log_space(body: Body, cycle: frozenset[Buffer]) -> Body | None:
 
 
 class _NotLinearError(Exception):
-    """A logarithm is used other than in a sum, a log-sum-exp or a choice."""
+    """A logarithm is used other than in a short sum, a log-sum-exp or a choice."""
 
 
 class _Converter:
@@ -184,7 +185,7 @@ class _Converter:
     def _logarithm(self, node: Expr, into: list[Statement]) -> Expr:
         own: list[Statement] = []
         try:
-            value = self._carried(node, own).logarithm()
+            value = self._product([(1, node)], own).logarithm()
         except _NotLinearError:
             return self._as_written(node)
         into += own
@@ -192,6 +193,8 @@ class _Converter:
 
     def _product(self, terms: _Sum, into: list[Statement]) -> _Scaled:
         """The exponential of a sum. Terms that vary along the same loops share one."""
+        if self._factors(terms) > _MOST_FACTORS:
+            raise _NotLinearError
         steady: dict[frozenset[Index], Expr] = {}
         for sign, term in sorted(terms, key=lambda pair: -len(pair[1].free)):
             if not self._is_carried(term):
@@ -205,6 +208,17 @@ class _Converter:
                 factor = self._carried(term, into)
                 product = product.times(factor if sign > 0 else factor.inverse())
         return product
+
+    def _factors(self, terms: _Sum) -> int:
+        """The most stored fractions that are multiplied together in the exponential of a sum."""
+
+        def count(node: Expr) -> int:
+            parts = log_sum_exp_parts(node)
+            choices = node.args[-2:] if node.op in ("select", "logaddexp") else ()
+            sums = map(_terms, [parts[1]] if parts else choices)
+            return max(map(self._factors, sums), default=1)
+
+        return sum(count(term) for _, term in terms if self._is_carried(term))
 
     def _carried(self, node: Expr, into: list[Statement]) -> _Scaled:
         if node.op == "load" and node.attr in self.cycle:
