@@ -9,7 +9,10 @@ import pytest
 
 import mixwell as mw
 from mixwell import dist
+from mixwell.frontends.python.data import as_argument
 from mixwell.io.numerals import labels_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:a column has both")
 
 FORMATS = ["csv", "semicolons", "xlsx", "json"]
 
@@ -55,6 +58,17 @@ def test_measurements_with_uneven_zeros_are_numbers(tmp_path, kind):
     assert (2 * column).tolist() == [3, 3, 4]
     column *= 2
     assert labels_of(column).tolist() == [3, 3, 4]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_two_labels_never_become_one_unannounced(tmp_path, kind):
+    with pytest.warns(mw.MixwellWarning, match=r"both 1\.1 and 1\.10"):
+        column = mw.read_data(saved(tmp_path, ["1.1", "1.2", "1.10"], kind))["plot"]
+    for given in column, as_argument("plot", column):
+        assert labels_of(given.copy()).tolist() == ["1.1", "1.2", "1.10"]
+        assert np.unique(given[:2]).tolist() == [1.1, 1.2]
+        with pytest.raises(mw.MixwellError, match=r"both 1\.1 and 1\.10"):
+            np.unique(given, return_inverse=True)
 
 
 def test_zeros_that_tell_nothing_are_dropped(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 
 from mixwell.errors import DataError, Position
 from mixwell.io.files import MAX_NESTING
-from mixwell.io.numerals import are_merged, as_written
+from mixwell.io.numerals import merged_pair, as_written
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?)?")
 _SPELLED = {"na": math.nan, "nan": math.nan, "": math.nan} | {
@@ -94,7 +94,7 @@ def from_lists(lists: list[Any], unquote: bool = False) -> Any:
             return np.array(labels, dtype=object if None in labels else str).reshape(shape)
         quoted, numerals = leaves, [word for word in words if word.lower() not in _SPELLED]
         leaves = [_unquoted(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
-        if are_merged(numerals) and all(isinstance(leaf, str | None) for leaf in quoted):
+        if merged_pair(numerals) and all(isinstance(leaf, str | None) for leaf in quoted):
             places = {word: place for place, word in enumerate(numerals)}
             codes = np.reshape([places.get(leaf, -1) for leaf in quoted], shape)
             return as_written(np.array(leaves, np.float64).reshape(shape), numerals, codes)

@@ -1,19 +1,21 @@
 """Numbers that may be labels, such as `007`, or `1.1` beside `1.10`.
 
 Only the model knows whether such a column is measured or names groups, so it is read as numbers
-that remember how they were written.
+that remember how they were written. Plain arrays cannot, so a column in which two labels are one
+number is also named when it is read.
 """
 
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mixwell.errors import DataError
+from mixwell.errors import DataError, MixwellWarning
 
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _IDLE = re.compile(r"^[-+]?(0(?=\.|$))?|\.0*$")  # What never tells two labels apart.
@@ -22,7 +24,7 @@ _CODE_DIGITS = 5
 
 
 class Numerals(np.ndarray):
-    """Numbers, with the text of each in `cells`. Indexing keeps the text; arithmetic drops it."""
+    """Numbers, with the text of each in `cells`, which only indexing and copying keep."""
 
     cells: NDArray[Any] | None = None
 
@@ -31,6 +33,18 @@ class Numerals(np.ndarray):
         if self.cells is not None and isinstance(part, Numerals):
             part.cells = self.cells[key]
         return part
+
+    def copy(self, order: Any = "C") -> Any:
+        twin = super().copy(order)
+        twin.cells = None if self.cells is None else self.cells.copy()
+        return twin
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__.startswith("unique") and (labels := labels_of(self)).dtype == object:
+            words = [word for word in dict.fromkeys(labels.flat) if word is not None]
+            if pair := merged_pair(words):
+                raise DataError(f"np.{function.__name__} is ambiguous here: {_doubt(pair)}")
+        return super().__array_function__(function, types, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _with_cells, (np.asarray(self), self.cells, type(self))
@@ -49,25 +63,39 @@ def as_written(numbers: NDArray[Any], words: Sequence[str], codes: NDArray[Any])
         words: The distinct cells that are not missing, as `float` reads them.
         codes: Each number's place among the words, or -1 where it is missing.
     """
-    padded, merged = _padding(words), are_merged(words)
+    padded, merged = _padding(words), merged_pair(words)
     if not padded and not merged:
         return numbers
     cells = np.array([*words, None], dtype=object)[codes]
     is_code = (merged or padded >= _CODE_DIGITS) and all(map(str.isdecimal, words))
+    if merged and not is_code:
+        warnings.warn(_doubt(merged), MixwellWarning, stacklevel=2)
     return cells if is_code else _with_cells(numbers, cells)
 
 
-def are_merged(words: Sequence[str]) -> bool:
-    """Whether two of these distinct cells are one number, and yet could be two labels."""
+def _doubt(pair: tuple[str, str]) -> str:
+    return (
+        f"a column has both {pair[0]} and {pair[1]}, which are one number. If they are two labels, "
+        "give the column as it is to mw.levels; if not, write them alike"
+    )
+
+
+def merged_pair(words: Sequence[str]) -> tuple[str, str] | None:
+    """Two of these distinct cells that are one number, and yet could be two labels."""
     numbers = np.array(words, dtype=np.float64)
     _, which, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     shared = np.flatnonzero((counts[which] > 1) & np.isfinite(numbers)).tolist()
-    return len({(which[k], _IDLE.sub("", words[k])) for k in shared}) > len(set(which[shared]))
+    first: dict[int, str] = {}
+    for k in shared:
+        earlier = first.setdefault(which[k], words[k])
+        if _IDLE.sub("", earlier) != _IDLE.sub("", words[k]):
+            return earlier, words[k]
+    return None
 
 
 def have_telling_zeros(words: Sequence[str]) -> bool:
     """Whether reading these distinct cells as numbers would lose something of a label."""
-    return bool(_padding(words) or are_merged(words))
+    return bool(_padding(words) or merged_pair(words))
 
 
 def _padding(words: Sequence[str]) -> int:
@@ -97,7 +125,7 @@ def in_terms_of(known: Sequence[Any], labels: list[Any], name: str) -> list[Any]
             spellings.setdefault(float(word), []).append(word)
         words = {number: _word(number, spellings.get(number, []), name) for number in distinct}
         return [words[number] for number in labels]
-    if _are_numbers(known) and _need_text(distinct) and not are_merged(distinct):
+    if _are_numbers(known) and _need_text(distinct) and not merged_pair(distinct):
         numbers = {word: int(word) if word.isdecimal() else float(word) for word in distinct}
         if set(known).isdisjoint(numbers[word] for word in distinct if _padding([word])):
             return [numbers[word] for word in labels]

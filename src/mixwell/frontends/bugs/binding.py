@@ -13,7 +13,7 @@ from mixwell.frontends.bugs import syntax
 from mixwell.frontends.bugs.families import FAMILIES, canonical
 from mixwell.frontends.bugs.tables import Table
 from mixwell.io import as_numbers, find_field
-from mixwell.io.numerals import are_merged
+from mixwell.io.numerals import merged_pair
 
 Levels = Mapping[str, tuple[Any, ...]]
 """For each field of labels, those that are numbered 1, 2 and so on."""
@@ -130,7 +130,7 @@ def _levels(name: str, value: Any, is_subscript: bool, earlier: tuple[Any, ...])
     if earlier:
         return tuple(dict.fromkeys([*earlier, *text]))
     digits = [label for label in text if label.isdecimal()]
-    are_codes = len(digits) == len(text) and are_merged(digits)  # As 0101 is beside 101.
+    are_codes = len(digits) == len(text) and merged_pair(digits)  # As 0101 is beside 101.
     if any(isinstance(x, int | float) and x == x for x in distinct) or (digits and not are_codes):
         return ()  # Text among numbers is a slip, which reading them as numbers reports.
     if text:
