@@ -92,6 +92,17 @@ def test_eigenvalues_that_nearly_coincide_leave_the_gradient_right():
     np.testing.assert_allclose(np.hstack(compiled(quadratic, ())([0.7])), expected, rtol=1e-9)
 
 
+def test_small_eigenvalues_of_rows_on_many_scales_keep_their_digits():
+    correlation = 0.5 + 0.5 * np.eye(9)
+    scales = np.exp(np.random.default_rng(0).permutation(np.linspace(-10, 10, 9)))
+
+    def log_determinant(a):
+        return decompositions.eigh(a)[1].apply(ir.log).sum()
+
+    value, _ = compiled(log_determinant, (9, 9))(correlation * np.outer(scales, scales))
+    assert value == pytest.approx(np.linalg.slogdet(correlation)[1], abs=1e-11)
+
+
 def design(kind):
     rng = np.random.default_rng(3)
     dense, rare = rng.normal(size=(101, 29)), rng.random((101, 29)) < 0.02

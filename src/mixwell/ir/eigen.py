@@ -13,14 +13,15 @@ from mixwell.ir.arithmetic import copysign, equal, minimum, select, sqrt
 from mixwell.ir.buffer import Buffer
 from mixwell.ir.builder import accumulate, across, hold, local, loop, repeat, store, when
 from mixwell.ir.expr import INT, Expr
-from mixwell.ir.linalg import identity
+from mixwell.ir.linalg import diagonal
 from mixwell.ir.products import LANES, row_sums
 from mixwell.ir.tensor import Extent, Tensor, assign, copied, view
 from mixwell.ir.vectors import order
 
-# Both are for a matrix scaled so that its largest element is 1.
-_NEGLIGIBLE, _TINY_SQUARE = sys.float_info.epsilon / 2, 1e-200
+# These are for a matrix scaled so that its largest element is 1.
+_NEGLIGIBLE, _SMALLEST_SCALE, _TINY_SQUARE = sys.float_info.epsilon / 2, 1e-30, 1e-200
 _MOST_SWEEPS = 60  # For one eigenvalue, which mostly takes two.
+_PATIENT_SWEEPS = 10  # After these, what is negligible beside the largest element will do.
 
 
 def symmetric(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,19 +34,30 @@ def symmetric(matrix: Tensor) -> tuple[Tensor, Tensor]:
     # Rows are padded with zeros to whole vectors, since a masked store is slow to read back.
     shape = (size, LANES * math.ceil(matrix.axes[0].size / LANES))
     work, basis = local(shape, zero=True), local(shape, zero=True)
-    assign(work, matrix * hold(select(largest > 0, 1 / largest, 1.0)))
-    assign(basis, identity(size))
+    # With the large rows first, their rounding does not swamp the small eigenvalues.
+    rows = copied(order(copied(-diagonal(matrix).apply(abs))))
+    graded = Tensor.build(matrix.shape, lambda i, j: matrix.at(rows.at(i), rows.at(j)))
+    assign(work, graded * hold(select(largest > 0, 1 / largest, 1.0)))
+    assign(basis, Tensor.build(matrix.shape, lambda i, j: select(equal(rows.at(i), j), 1.0, 0.0)))
     middle, beside = local([size]), local([size])
     with loop(size) as k:
         store(middle, k, work[k, k])
         store(beside, k, _reflect(work, basis, k, size))
     with loop(size) as top:
-        bottom = local((), INT)
-        with repeat(abs(beside[top]) > _NEGLIGIBLE, _MOST_SWEEPS + 1) as sweeps:
+        bottom, floor = local((), INT), local()
+        store(floor, (), _SMALLEST_SCALE)
+
+        def is_coupled(i: Expr) -> Expr:
+            """Against its neighbours, so that small eigenvalues keep their digits."""
+            scale = abs(middle[i]) + abs(middle[minimum(i + 1, size - 1)]) + floor[()]
+            return abs(beside[i]) > _NEGLIGIBLE * scale
+
+        with repeat(is_coupled(top), _MOST_SWEEPS + 1) as sweeps:
             store(bottom, (), top + 1)
-            with repeat((bottom[()] < size - 1) & (abs(beside[bottom[()]]) > _NEGLIGIBLE)):
+            with repeat((bottom[()] < size - 1) & is_coupled(bottom[()])):
                 accumulate(bottom, (), 1)
             _sweep(middle, beside, basis, top, bottom[()], size)
+            store(floor, (), select(sweeps < _PATIENT_SWEEPS, _SMALLEST_SCALE, 1.0))
             with when(sweeps >= _MOST_SWEEPS - 1):
                 store(middle, top, math.nan)
                 store(beside, top, 0.0)
