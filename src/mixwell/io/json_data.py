@@ -12,7 +12,7 @@ import numpy as np
 
 from mixwell.errors import DataError, Position
 from mixwell.io.files import MAX_NESTING
-from mixwell.io.numerals import merged_pair, as_written
+from mixwell.io.numerals import as_written, merged_pair
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?)?")
 _SPELLED = {"na": math.nan, "nan": math.nan, "": math.nan} | {

@@ -89,7 +89,7 @@ def merged_pair(words: Sequence[str]) -> tuple[str, str] | None:
     for k in shared:
         earlier = first.setdefault(which[k], words[k])
         if _IDLE.sub("", earlier) != _IDLE.sub("", words[k]):
-            return earlier, words[k]
+            return min(earlier, words[k]), max(earlier, words[k])
     return None
 
 

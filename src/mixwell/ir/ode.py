@@ -239,7 +239,8 @@ class _Solver:
                 worst = self._excess(step * self._combined(_ERROR, slopes), y, new)
                 self._resize(step, worst, 5, arrives)
                 with when(worst <= 1):
-                    store(covered, (), select(arrives, goal, detach(now) + step))
+                    later = detach(now) + step
+                    store(covered, (), select(arrives & (goal > later), goal, later))
                     with when(is_due):
                         change = self._held(new - y)
                         bend = self._held(step * self._row(first) - change)

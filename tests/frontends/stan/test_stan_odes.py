@@ -92,7 +92,8 @@ def test_growth_from_below_the_tolerance(program, monkeypatch, most_directions, 
 
 def test_stiff_sensitivities_never_use_up_the_steps(program, monkeypatch):
     monkeypatch.setattr(ode, "_STIFF_SLACK", 0.0)
-    source = """functions { vector follow(real t, vector y, real w) { return 1e5 * (cos(w * t) - y); } }
+    source = """functions { vector follow(real t, vector y, real w) {
+      return 1e5 * (cos(w * t) - y); } }
     parameters { real w; }
     model { target += ode_bdf(follow, [0]', 0, {10}, w)[1, 1]; }"""
     value, gradient = mw.compile(program(source)).log_density_gradient([1.0])
