@@ -23,8 +23,8 @@ _NEGLIGIBLE = 8.0  # In log mass, beyond the error of the estimates.
 _MOST_WIDTH = 5.0  # The log density that a mode can make up for by its width in one coordinate.
 
 NOTE = (
-    "Some starts led to a minor mode, with next to no mass. Those chains began their warm-up "
-    "again elsewhere."
+    "Some starts led to where the posterior has next to no mass, such as a minor mode. Those "
+    "chains began their warm-up again elsewhere."
 )
 
 
