@@ -12,10 +12,16 @@ import matplotlib.pyplot as plt
 from peers.measure import speed
 
 FRONT_ENDS = {"python": "Python model", "stan": "Stan program", "avx2": "Python, AVX2 only"}
+SYSTEMS = {"cmdstan": "CmdStan", "jags": "JAGS", "numpyro": "NumPyro"}
 
 
 def ratio(result, label):
     return speed(result[label], everything=True) / speed(result["runs"])
+
+
+def spelled(peer):
+    system, variant = peer.split(" ", 1)
+    return f"{SYSTEMS.get(system, system)} {variant}"
 
 
 def rounded(number):
@@ -31,14 +37,14 @@ def speeds(results):
     labels = [label for label in FRONT_ENDS if all(label in result for result in results.values())]
     rows = [
         [
-            name,
+            name.rpartition("-")[2],
             f"{result['draws']:,}",
-            result["peer"],
+            spelled(result["peer"]),
             rounded(speed(result["runs"])),
             rounded(speed(result[labels[0]], everything=True)),
             *(f"{rounded(ratio(result, label))}×" for label in labels),
         ]
-        for name, result in results.items()
+        for name, result in sorted(results.items(), key=lambda item: ratio(item[1], labels[0]))
     ]
     means = [
         statistics.geometric_mean(max(ratio(result, label), 0.01) for result in results.values())

@@ -127,7 +127,7 @@ def best_peer(case, peers, python, cap, patience):
         trials[system, variant] = runs = measure(
             case, system, variant, 1000, SEEDS[:1], python, seconds
         )
-        print(f"  {case.name}: {system} ({variant}) {speed(runs):,.3g}" + " (no run)" * (not runs))
+        print(f"  {case.name}: {system} ({variant}) {speed(runs):,.1f}" + " (no run)" * (not runs))
     ranked = sorted((peer for peer in trials if trials[peer]), key=lambda p: -speed(trials[p]))
     if not ranked:
         return {"draws": 1000, "trials": {}, "peer": None, "runs": []}
