@@ -104,9 +104,9 @@ def speed(runs, everything=False):
 
 
 def _allowance(trials, cap, patience):
-    """The seconds that the next peer gets: `patience` until one has finished.
+    """The seconds that the next peer gets: `patience` if it is the first.
 
-    After that it gets `cap`, or half as long again as the first took if that is more. It is
+    Any other gets `cap`, or half as long again as the first to finish took if that is more. It is
     stopped sooner once it could not be best, even with two effective draws a draw.
     """
     finished = [run["seconds"] for runs in trials.values() for run in runs]
