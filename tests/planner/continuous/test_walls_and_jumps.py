@@ -6,6 +6,7 @@ from scipy import stats
 
 import mixwell as mw
 from mixwell import dist
+from mixwell.planner.continuous import jumps
 
 X = np.linspace(1900, 1960, 31)
 Y = (X > 1931) + np.random.default_rng(0).normal(0, 0.6, len(X))
@@ -52,6 +53,21 @@ def test_only_the_unknown_in_which_the_density_jumps_is_sliced(mean):
 )
 def test_a_kink_is_no_jump(mean):
     assert sliced(mean) == []
+
+
+def test_the_comparisons_inside_a_decomposition_are_not_tried(tmp_path, monkeypatch):
+    (program := tmp_path / "spectrum.stan").write_text("""
+        parameters { real<lower=0> reach; }
+        transformed parameters {
+          vector<lower=0>[4] spread = eigenvalues_sym(
+            gp_exp_quad_cov({0.0, 1.0, 2.0, 4.0}, 1.0, reach) + identity_matrix(4));
+        }
+        model { reach ~ exponential(1); target += -sum(log(spread)); }
+    """)
+    tried = []
+    monkeypatch.setattr(jumps, "_jumps", lambda _factor, switch, *_: tried.append(switch))
+    assert [row.method for row in mw.explain(program)] == ["gradient sampler"]
+    assert not tried
 
 
 def test_a_threshold_agrees_with_quadrature():

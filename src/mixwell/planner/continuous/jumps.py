@@ -17,7 +17,7 @@ from mixwell import codegen, ir
 from mixwell.errors import MixwellError
 from mixwell.ir import Buffer, Expr, Tensor
 from mixwell.ir.graph import is_live, statements_behind, upstream
-from mixwell.ir.statements import Call, Check
+from mixwell.ir.statements import Call, Check, WithAdjoint, every
 from mixwell.model import Factor, Unknown, across
 from mixwell.planner.continuous.bounds import bounds_from
 from mixwell.planner.dependence import expressions_of
@@ -67,7 +67,10 @@ def _switches(factor: Factor, buffers: frozenset[Buffer]) -> Iterator[Expr]:
         return  # Trying it would run the user's function, or a solver, at arbitrary points.
     sources = (buffer.source for buffer in upstream(reads, is_live))
     expressions += [source.body for source in sources if isinstance(source, ir.Definition)]
-    expressions += [e for s in statements if not isinstance(s, Check) for e in s.expressions]
+    # An algorithm that has a derivative of its own is smooth, whatever it compares on the way.
+    inner = {id(s) for s in every([s for s in statements if isinstance(s, WithAdjoint)])}
+    written = (s for s in statements if not isinstance(s, Check) and id(s) not in inner)
+    expressions += [e for s in written for e in s.expressions]
     pending, seen = expressions[::-1], set()
     while pending:
         node = pending.pop()
@@ -77,8 +80,13 @@ def _switches(factor: Factor, buffers: frozenset[Buffer]) -> Iterator[Expr]:
         ends = any(arg.op == "const" and math.isinf(arg.attr) for arg in node.args)
         pending += node.args[ends and node.op == "select" :]
         switches = node.op in ("less", "less_equal", *_ROUNDINGS) and node.args[0].type is ir.FLOAT
-        if switches and not ends and roots <= factor.roots:
+        if switches and not ends and roots <= factor.roots and not all(map(_is_count, node.args)):
             yield node
+
+
+def _is_count(expr: Expr) -> bool:
+    """Whether it moves only by whole steps, so that no crossing can be found by its slope."""
+    return _is_count(expr.args[0]) if expr.op == "reduce" else expr.op in ("const", "to_float")
 
 
 def _jumps(factor: Factor, switch: Expr, buffer: Buffer, rng: np.random.Generator) -> bool:
