@@ -52,9 +52,7 @@ def fuse(body: Body) -> Body:
 
 
 def _is_long(statement: Statement) -> bool:
-    if type(statement) is not For or statement.index.size < LONG:
-        return False
-    return statement.start.equals(0) and statement.stop.equals(statement.index.size)
+    return type(statement) is For and statement.index.size >= LONG and statement.is_whole
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ def peeled(body: Body) -> Body:
 
 def _irregular_passes(loop: For) -> int:
     index = loop.index
-    if index.size < _FEWEST_PASSES or not (loop.start.equals(0) and loop.stop.equals(index.size)):
+    if index.size < _FEWEST_PASSES or not loop.is_whole:
         return 0
     statements = list(every(loop.body))
     if not loop.reads & loop.writes or len(statements) > _MOST_STATEMENTS:

@@ -42,7 +42,7 @@ class _Counter:
     def statements(self, body: Body, plate: tuple[Index, ...]) -> Body:
         kept: list[Statement] = []
         for old in body:
-            if isinstance(old, For) and old.start.equals(0) and old.stop.equals(old.index.size):
+            if isinstance(old, For) and old.is_whole:
                 inner = self.statements(old.body, (*plate, old.index))
                 kept += [replace(old, body=inner)] * bool(inner)
             elif adds_to_result(old) and _FEWEST_ROWS <= _rows(plate) <= _MOST_ROWS:

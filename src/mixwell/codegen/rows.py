@@ -35,8 +35,8 @@ def is_over_rows(statement: Statement) -> bool:
     """Whether it is a long loop over its whole range, with only stores, loops and branches."""
     if type(statement) is not For or statement.index.size < _FEWEST_ROWS:
         return False
-    is_whole = statement.start.equals(0) and statement.stop.equals(statement.index.size)
-    return is_whole and all(type(s) in (Declare, Store, For, If) for s in every(statement.body))
+    kinds = (Declare, Store, For, If)
+    return statement.is_whole and all(type(s) in kinds for s in every(statement.body))
 
 
 def inline_producers(body: Body) -> Body:

@@ -18,8 +18,7 @@ def by_runs(loop: VectorFor) -> Body:
     from mixwell.codegen.evaluate import evaluate
 
     index, width, first = loop.index, loop.width, loop.first
-    whole = loop.start.equals(0) and loop.stop.equals(index.size)
-    if first is None or not whole or index.size < _FEWEST_VECTORS * width:
+    if first is None or not loop.is_whole or index.size < _FEWEST_VECTORS * width:
         return loop.body
     stores = [store for group in accesses(loop.body)[1].values() for store in group]
     subscripts = dict.fromkeys(part for store in stores if store.accumulate for part in store.at)

@@ -115,6 +115,11 @@ class For(Statement):
     body: Body
     backwards: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it runs over the whole range of its index."""
+        return self.start.equals(0) and self.stop.equals(self.index.size)
+
 
 @dataclass(frozen=True, eq=False)
 class Across(For):

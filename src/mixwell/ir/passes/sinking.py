@@ -84,10 +84,9 @@ def _fills(statement: Statement, buffer: Buffer, indices: tuple[Index, ...]) -> 
         is_each = len(set(statement.at)) == len(statement.at) and sizes == buffer.shape
         return is_each and not statement.accumulate
     if isinstance(statement, For):
-        is_whole = statement.start.equals(0) and statement.stop.equals(statement.index.size)
         inner = (*indices, statement.index)
         return (
-            is_whole
+            statement.is_whole
             and inner[-1].size > 0
             and any(_fills(s, buffer, inner) for s in statement.body)
         )
